@@ -1,0 +1,2 @@
+// Package runtime generates text from an anesplit bundle.
+package runtime
