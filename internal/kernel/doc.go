@@ -1,0 +1,14 @@
+// Package kernel holds the numeric inner loops: fp16 and bf16 conversion,
+// vector arithmetic, matrix products over float32, fp16 and palettized
+// weights, and the parallel-for that spreads them over the cores.
+//
+// Each loop exists in plain Go and, where it is hot, in assembly for AVX2,
+// AVX-512 or NEON. The fastest that the CPU supports is chosen at start-up.
+//
+// Conversions, [Elementwise] and its shorthands, [Max] and [MaxAbs] give the
+// same bits on every CPU, apart from the payload of a NaN. Sums and products
+// may differ in their last bits between CPUs, but never with the thread count.
+//
+// The first slice argument sets the length. A shorter one beside it, like a
+// mismatched shape, is a programming error and panics.
+package kernel
