@@ -1,0 +1,148 @@
+package transform
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+)
+
+// Set holds the rewrites of a whole model. Tensors refer to shared vectors, so
+// that both halves of a rewrite come from the same numbers. A Set is laid out
+// from shapes alone, with every vector the identity, which fixes its Size; the
+// vectors are filled in once the weights have been read. A nil Set is the identity.
+type Set struct {
+	Orders [][]uint32      // permutations
+	Scales [][]float32     // positive factors, each a result of RoundScale
+	Rules  map[string]Rule // by canonical tensor name
+}
+
+// Rule says how one tensor uses the vectors of its Set.
+type Rule struct {
+	Rows, Cols Axis
+	Scale      float32 // of the whole tensor; 0 means 1
+}
+
+// Axis is the rewrite of a tensor's rows or columns.
+type Axis struct {
+	Order  ID   // in Set.Orders
+	Scale  ID   // in Set.Scales; indexed by stored position
+	Divide bool // divide by the scales instead of multiplying
+
+	// With Repeat above 1, each run of Block entries of the vectors serves Repeat
+	// runs of the axis, as one K/V head serves several query heads. The order
+	// then moves entries only within their run.
+	Block, Repeat uint32
+}
+
+// ID is a vector's position in its list, counted from 1. Zero means none.
+type ID uint32
+
+// AddOrder adds the identity permutation of n entries.
+func (s *Set) AddOrder(n int) ID {
+	order := make([]uint32, n)
+	for i := range order {
+		order[i] = uint32(i)
+	}
+	s.Orders = append(s.Orders, order)
+	return ID(len(s.Orders))
+}
+
+// AddScale adds a vector of n ones.
+func (s *Set) AddScale(n int) ID {
+	s.Scales = append(s.Scales, slices.Repeat([]float32{1}, n))
+	return ID(len(s.Scales))
+}
+
+// Edit changes the rule of a tensor, adding one if there is none.
+func (s *Set) Edit(name string, edit func(*Rule)) {
+	if s.Rules == nil {
+		s.Rules = map[string]Rule{}
+	}
+	rule := s.Rules[name]
+	edit(&rule)
+	s.Rules[name] = rule
+}
+
+// RoundScale rounds a factor to the 16 bits (bfloat16) that the file keeps.
+func RoundScale(factor float32) float32 {
+	return math.Float32frombits((math.Float32bits(factor) + 0x8000) &^ 0xffff)
+}
+
+// For returns the rewrite of the named tensor, without the parts that change
+// nothing. It builds the vectors anew: call it once for a tensor, not per block.
+func (s *Set) For(name string) Tensor {
+	if s == nil {
+		return Tensor{}
+	}
+	rule := s.Rules[name]
+	t := Tensor{
+		RowOrder: s.order(rule.Rows), ColOrder: s.order(rule.Cols),
+		RowScale: s.scale(rule.Rows), ColScale: s.scale(rule.Cols),
+	}
+	if rule.Scale != 1 {
+		t.Scale = rule.Scale
+	}
+	return t
+}
+
+// shared maps a position on the axis to its entry in the shared vectors.
+func (a Axis) shared(i uint32) uint32 {
+	if a.Repeat <= 1 {
+		return i
+	}
+	return i/(a.Block*a.Repeat)*a.Block + i%a.Block
+}
+
+func (a Axis) length(entries int) int { return entries * int(max(a.Repeat, 1)) }
+
+func (s *Set) order(a Axis) []uint32 {
+	if a.Order == 0 || slices.IsSorted(s.Orders[a.Order-1]) {
+		return nil
+	}
+	shared := s.Orders[a.Order-1]
+	order := make([]uint32, a.length(len(shared)))
+	for i := range uint32(len(order)) {
+		at := a.shared(i)
+		order[i] = i + shared[at] - at
+	}
+	return order
+}
+
+func (s *Set) scale(a Axis) []float32 {
+	if a.Scale == 0 || !slices.ContainsFunc(s.Scales[a.Scale-1], func(f float32) bool { return f != 1 }) {
+		return nil
+	}
+	shared := s.Scales[a.Scale-1]
+	scale := make([]float32, a.length(len(shared)))
+	for i := range scale {
+		scale[i] = shared[a.shared(uint32(i))]
+		if a.Divide {
+			scale[i] = 1 / scale[i]
+		}
+	}
+	return scale
+}
+
+// Fits checks that every rule names a tensor of the model and has its shape.
+// Call it on a decoded Set before For.
+func (s *Set) Fits(shape func(name string) (rows, cols int, ok bool)) error {
+	if s == nil {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Rules)) {
+		rows, cols, ok := shape(name)
+		if !ok {
+			return fmt.Errorf("it rewrites %q, which the model does not have", name)
+		}
+		if rule := s.Rules[name]; !s.spans(rule.Rows, rows) || !s.spans(rule.Cols, cols) {
+			return fmt.Errorf("its rewrite of %s does not fit %d rows of %d", name, rows, cols)
+		}
+	}
+	return nil
+}
+
+func (s *Set) spans(a Axis, n int) bool {
+	return (a.Order == 0 || a.length(len(s.Orders[a.Order-1])) == n) &&
+		(a.Scale == 0 || a.length(len(s.Scales[a.Scale-1])) == n)
+}
