@@ -1,0 +1,157 @@
+// Package mlmodelc keeps compiled Core ML models at stable paths.
+//
+// The Neural Engine's own cache is tied to a model's path, and filling it takes many seconds for
+// each chunk. So a package is compiled once, and again only when its bytes change. A compiled
+// model appears whole or not at all, and processes that start together compile it once.
+package mlmodelc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Ext is the extension of a compiled model's folder.
+	Ext = ".mlmodelc"
+	// stampFile, inside a compiled model, holds the digest of its package. Core ML ignores it.
+	stampFile = "anesplit-source.txt"
+	// headerFile is in every compiled model.
+	headerFile = "coremldata.bin"
+	lockPoll   = 50 * time.Millisecond
+)
+
+// A Package is an .mlpackage and the digest of its contents.
+type Package struct {
+	Path   string
+	Digest string
+}
+
+// A Compiler compiles the package at path to a temporary folder, which the caller then owns.
+type Compiler func(path string) (compiled string, err error)
+
+// Hash reads the package at path. It hashes the files themselves, at the speed of reading them,
+// because a manifest may be missing or out of date.
+func Hash(ctx context.Context, path string) (Package, error) {
+	hash, files, block := xxh3.New(), os.DirFS(path), make([]byte, 1<<20)
+	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || entry.Name() == ".DS_Store" {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return hashFile(hash, files, name, block)
+	})
+	if err != nil {
+		return Package{}, fmt.Errorf("read %s: %w", path, err)
+	}
+	return Package{path, fmt.Sprintf("%x", hash.Sum128().Bytes())}, nil
+}
+
+func hashFile(hash io.Writer, files fs.FS, name string, block []byte) error {
+	info, err := fs.Stat(files, name)
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file", name)
+	}
+	file, err := files.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := fmt.Fprintf(hash, "%q %d\n", name, info.Size()); err != nil {
+		return err
+	}
+	_, err = io.CopyBuffer(hash, io.LimitReader(file, info.Size()), block)
+	return err
+}
+
+// CompiledAt reports whether dest holds the compiled form of exactly this package.
+func (p Package) CompiledAt(dest string) bool {
+	stamp, err := os.ReadFile(filepath.Join(dest, stampFile))
+	if err != nil || string(stamp) != p.Digest+"\n" {
+		return false
+	}
+	_, err = os.Stat(filepath.Join(dest, headerFile))
+	return err == nil
+}
+
+// CompileTo makes dest the compiled form of the package, and reports whether that took work.
+// Whatever was at dest stays there if compiling fails.
+func (p Package) CompileTo(ctx context.Context, dest string, compile Compiler) (compiled bool, err error) {
+	if p.CompiledAt(dest) {
+		return false, nil
+	}
+	dir, name := filepath.Dir(dest), filepath.Base(dest)
+	held, err := lock(ctx, dir)
+	if err != nil {
+		return false, err
+	}
+	defer held.Close()
+	if p.CompiledAt(dest) { // by the process that held the lock
+		return false, nil
+	}
+
+	// The names are fixed, so that the next run clears what a killed one left. Making the
+	// folder first finds a read-only destination before the slow part.
+	work := filepath.Join(dir, "."+name+".partial")
+	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o777)); err != nil {
+		return false, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(work)) }()
+	fresh, old := filepath.Join(work, "new"), filepath.Join(work, "old")
+	if err := p.stage(fresh, compile); err != nil {
+		return false, err
+	}
+	if err := os.Rename(dest, old); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	return true, os.Rename(fresh, dest)
+}
+
+func (p Package) stage(dest string, compile Compiler) error {
+	temporary, err := compile(p.Path)
+	if err != nil {
+		return err
+	}
+	if os.Rename(temporary, dest) != nil { // another volume
+		if err := errors.Join(os.CopyFS(dest, os.DirFS(temporary)), os.RemoveAll(temporary)); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(filepath.Join(dest, stampFile), []byte(p.Digest+"\n"), 0o666)
+}
+
+// lock takes a folder's advisory lock, which ends when the file is closed or the process dies.
+// Locking the folder itself leaves no lock file in a bundle.
+func lock(ctx context.Context, dir string) (*os.File, error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
+			return file, nil
+		}
+		if !errors.Is(err, unix.EWOULDBLOCK) && !errors.Is(err, unix.EINTR) {
+			return nil, errors.Join(fmt.Errorf("lock %s: %w", dir, err), file.Close())
+		}
+		select {
+		case <-ctx.Done():
+			return nil, errors.Join(ctx.Err(), file.Close())
+		case <-time.After(lockPoll):
+		}
+	}
+}
