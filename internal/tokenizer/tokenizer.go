@@ -1,0 +1,96 @@
+// Package tokenizer turns text into token ids and back, from a Hugging Face
+// tokenizer.json. It implements two pipelines and refuses all others: Gemma's
+// BPE with byte fallback, and byte-level BPE with the split patterns of GPT-2,
+// Llama 3 and Qwen. The ids equal those of the tokenizers library.
+package tokenizer
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/textfile"
+)
+
+const (
+	// MaxFileSize is the largest tokenizer.json that is read. Gemma's is 32 MB.
+	MaxFileSize = 256 << 20
+	// MaxTokens bounds the ids. Gemma has 262,144.
+	MaxTokens = 1 << 22
+)
+
+// A Tokenizer encodes and decodes text. It is safe for concurrent use.
+type Tokenizer struct {
+	vocab *vocabulary
+	model *model
+	pipeline
+
+	added      map[int]addedToken
+	addedIDs   map[string]int
+	raw        matcher // added tokens that are found before normalizing
+	normalized matcher
+	size       int
+}
+
+// Load reads a tokenizer.json.
+func Load(path string) (*Tokenizer, error) {
+	data, err := textfile.Read(path, MaxFileSize)
+	if err != nil {
+		return nil, err
+	}
+	t, err := Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return t, nil
+}
+
+// Parse reads the content of a tokenizer.json. It keeps no reference to data.
+func Parse(data []byte) (*Tokenizer, error) {
+	if len(data) > MaxFileSize {
+		return nil, badinput.Errorf("the tokenizer has %d bytes, above the limit of %d", len(data), MaxFileSize)
+	}
+	t, err := parse(data)
+	if err != nil {
+		return nil, badinput.Errorf("%w", err)
+	}
+	return t, nil
+}
+
+// Encode returns the ids of text, with no BOS added. Added tokens in the text
+// become their own ids, and bytes that are not UTF-8 become U+FFFD.
+func (t *Tokenizer) Encode(text string) []int {
+	e := encoder{model: t.model, ids: make([]int, 0, len(text)/4+1)}
+	token := func(id int) { e.ids = append(e.ids, id) }
+	words := func(piece string) { t.split(piece, e.word) }
+	t.raw.split(strings.ToValidUTF8(text, "\uFFFD"), token, func(piece string) {
+		t.normalized.split(t.normalize(piece), token, words)
+	})
+	return e.ids
+}
+
+// ID returns the id of a token, spelled as in the vocabulary.
+func (t *Tokenizer) ID(token string) (int, bool) {
+	if id, ok := t.addedIDs[token]; ok {
+		return id, true
+	}
+	id := t.vocab.find([]byte(token))
+	return int(id), id != none
+}
+
+// Token returns the vocabulary's spelling of id, or "" if no token has it.
+func (t *Tokenizer) Token(id int) string {
+	if token, ok := t.added[id]; ok {
+		return token.Content
+	}
+	return string(t.vocab.token(id))
+}
+
+// IsSpecial reports whether id is a control token rather than text.
+func (t *Tokenizer) IsSpecial(id int) bool { return t.added[id].Special }
+
+// Size is one more than the largest id.
+func (t *Tokenizer) Size() int { return t.size }
+
+// AddedBOS returns the token that the post-processor puts before a text.
+func (t *Tokenizer) AddedBOS() (id int, ok bool) { return t.bos, t.bos != none }
