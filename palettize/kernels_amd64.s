@@ -1,0 +1,148 @@
+#include "textflag.h"
+
+// SPLAT fills y, whose lower half is x, with a 32-bit constant.
+#define SPLAT(value, x, y) \
+	MOVL         value, AX \
+	VMOVD        AX, x     \
+	VPBROADCASTD x, y
+
+// ORDER loads the permutation that NARROW needs.
+#define ORDER(x, y) \
+	MOVQ      $0x0703060205010400, AX \
+	VMOVQ     AX, x                   \
+	VPMOVZXBD x, y
+
+// NARROW saturates the 32 integers of Y0 to Y3 to bytes, in order, in Y0.
+#define NARROW(order) \
+	VPACKSSDW Y1, Y0, Y0 \
+	VPACKSSDW Y3, Y2, Y2 \
+	VPACKSSWB Y2, Y0, Y0 \
+	VPERMD    Y0, order, Y0
+
+// func keysAVX2(dst *uint32, values *float32, n int, knee float32, shift uint32) (peak uint32)
+TEXT ·keysAVX2(SB), NOSPLIT, $0-36
+	MOVQ         dst+0(FP), DI
+	MOVQ         values+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSS knee+24(FP), Y15
+	SPLAT(shift+28(FP), X14, Y14)
+	SPLAT($0x80000000, X13, Y13)
+	VPXOR        Y12, Y12, Y12
+	XORQ         BX, BX
+
+loop:
+	VMOVDQU (SI)(BX*4), Y0
+	VPANDN  Y0, Y13, Y1
+	VPMAXUD Y1, Y12, Y12
+	VADDPS  Y15, Y1, Y1
+	VPSUBD  Y15, Y1, Y1
+	VPSLLVD Y14, Y1, Y1
+	VPSRAD  $31, Y0, Y0
+	VPXOR   Y13, Y0, Y0
+	VPXOR   Y0, Y1, Y1
+	VMOVDQU Y1, (DI)(BX*4)
+	ADDQ    $8, BX
+	CMPQ    BX, CX
+	JB      loop
+
+	VEXTRACTI128 $1, Y12, X0
+	VPMAXUD      X12, X0, X0
+	VPSHUFD      $0x4e, X0, X1
+	VPMAXUD      X1, X0, X0
+	VPSHUFD      $0xb1, X0, X1
+	VPMAXUD      X1, X0, X0
+	VMOVD        X0, AX
+	MOVL         AX, peak+32(FP)
+	VZEROUPPER
+	RET
+
+// DESCEND takes one step down the tree: index = 2*index + (Y4 > level[index]).
+#define DESCEND(level, index) \
+	VPERMPS level, index, Y5  \
+	VCMPPS  $0x11, Y4, Y5, Y5 \
+	VPADDD  index, index, index \
+	VPSUBD  Y5, index, index
+
+#define SEARCH(offset, index) \
+	VMOVUPS offset(SI), Y4        \
+	VCMPPS  $0x11, Y4, Y12, index \
+	VPSRLD  $31, index, index     \
+	DESCEND(Y13, index)           \
+	DESCEND(Y14, index)           \
+	DESCEND(Y15, index)
+
+// func nearestAVX2(dst *uint8, values *float32, n int, tree *[16]float32)
+TEXT ·nearestAVX2(SB), NOSPLIT, $0-32
+	MOVQ         dst+0(FP), DI
+	MOVQ         values+8(FP), SI
+	MOVQ         n+16(FP), CX
+	MOVQ         tree+24(FP), BX
+	VBROADCASTSS 4(BX), Y12
+	VMOVUPS      8(BX), Y13
+	VMOVUPS      16(BX), Y14
+	VMOVUPS      32(BX), Y15
+	ORDER(X11, Y11)
+
+loop:
+	SEARCH(0, Y0)
+	SEARCH(32, Y1)
+	SEARCH(64, Y2)
+	SEARCH(96, Y3)
+	NARROW(Y11)
+	VMOVDQU Y0, (DI)
+	ADDQ    $128, SI
+	ADDQ    $32, DI
+	SUBQ    $32, CX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func pack4AVX2(dst, indices *uint8, n int)
+TEXT ·pack4AVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ indices+8(FP), SI
+	MOVQ n+16(FP), CX
+	SPLAT($0x10011001, X15, Y15) // even + 16*odd
+
+loop:
+	VMOVDQU    (SI), Y0
+	VMOVDQU    32(SI), Y1
+	VPMADDUBSW Y15, Y0, Y0
+	VPMADDUBSW Y15, Y1, Y1
+	VPACKUSWB  Y1, Y0, Y0
+	VPERMQ     $0xd8, Y0, Y0
+	VMOVDQU    Y0, (DI)
+	ADDQ       $64, SI
+	ADDQ       $32, DI
+	SUBQ       $64, CX
+	JNZ        loop
+	VZEROUPPER
+	RET
+
+#define ROUND(offset, y) \
+	VMULPS    offset(SI), Y15, y \
+	VCVTPS2DQ y, y
+
+// func roundInt8AVX2(dst *byte, values *float32, n int, factor float32)
+TEXT ·roundInt8AVX2(SB), NOSPLIT, $0-28
+	MOVQ         dst+0(FP), DI
+	MOVQ         values+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSS factor+24(FP), Y15
+	SPLAT($0x81818181, X14, Y14) // -127
+	ORDER(X13, Y13)
+
+loop:
+	ROUND(0, Y0)
+	ROUND(32, Y1)
+	ROUND(64, Y2)
+	ROUND(96, Y3)
+	NARROW(Y13)
+	VPMAXSB Y14, Y0, Y0
+	VMOVDQU Y0, (DI)
+	ADDQ    $128, SI
+	ADDQ    $32, DI
+	SUBQ    $32, CX
+	JNZ     loop
+	VZEROUPPER
+	RET

@@ -1,0 +1,69 @@
+package palettize
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/anesplit/anesplit/internal/kernel"
+)
+
+func drawValues(t *rapid.T, value *rapid.Generator[float32]) []float32 {
+	n := rapid.IntRange(1, 200).Draw(t, "n")
+	return rapid.SliceOfN(value, n, n).Draw(t, "values")
+}
+
+func TestKeysMatchTheirGoTwin(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		values := drawValues(t, rapid.Float32())
+		r := newRuler(values, rapid.IntRange(1, 8).Draw(t, "bits"))
+		got, want := make([]uint32, len(values)), make([]uint32, len(values))
+		if findKeys(got, values, r) != keysGo(want, values, r) || !slices.Equal(got, want) {
+			t.Fatalf("got %x, want %x", got, want)
+		}
+	})
+}
+
+func TestNearestMatchesItsGoTwin(t *testing.T) {
+	n := new(nearest)
+	rapid.Check(t, func(t *rapid.T) {
+		size := 1 << rapid.IntRange(1, 8).Draw(t, "bits")
+		entries := rapid.SliceOfN(finiteHalf, size, size).Draw(t, "entries")
+		slices.Sort(entries)
+		table := make([]uint16, size)
+		kernel.FloatToHalf(table, entries)
+		n.reset(table)
+		limit := rapid.Map(rapid.SampledFrom(n.limits[:size]), func(v float32) float32 { return min(v, 65504) })
+		values := drawValues(t, rapid.OneOf(finiteHalf, limit, rapid.Float32Range(-1, 1)))
+		got, want := make([]uint8, len(values)), make([]uint8, len(values))
+		n.find(got, values)
+		if n.findGo(want, values); !bytes.Equal(got, want) {
+			t.Fatalf("got %v, want %v", got, want)
+		}
+	})
+}
+
+func TestInt8RowFollowsTheContract(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		// The least peaks round to a subnormal scale or to zero, and 127 makes ties.
+		peak := rapid.SampledFrom([]float32{0, 2e-8, 8e-8, 1e-5, 0.3, 127, 65519}).Draw(t, "peak")
+		halves := rapid.Map(rapid.IntRange(-254, 254), func(n int) float32 { return float32(n) * peak / 254 })
+		row := append(drawValues(t, rapid.OneOf(halves, rapid.Float32Range(-peak, peak))), peak)
+		got, twin := make([]byte, len(row)), make([]byte, len(row))
+		scale, err := Int8Row(got, row)
+		if want := kernel.Half(max(peak, 1e-8)); err != nil || scale != want {
+			t.Fatalf("scale %#x, want %#x; %v", scale, want, err)
+		}
+		factor := 127 / max(kernel.Float(scale), 1e-8)
+		roundInt8Go(twin, row, factor)
+		for i, v := range row {
+			want := byte(int8(min(max(math.RoundToEven(float64(v*factor)), -127), 127)))
+			if got[i] != want || twin[i] != want {
+				t.Fatalf("%v became %d (%d in Go), want %d", v, int8(got[i]), int8(twin[i]), int8(want))
+			}
+		}
+	})
+}
