@@ -13,20 +13,30 @@ from typing import Any
 from transformers.utils.chat_template_utils import render_jinja_template
 
 TEMPLATES = [
-    "{{ bos_token }}\n{% for m in messages %}\n  {% if m.role == 'user' %}\n  U {{ loop.index }}\n"
-    "  {%+ else +%}\n A {# note #}\n  {#- tight -#}  x\n  {% endif %}\n{% endfor %}\nend\n",
-    "{{ tools | tojson }} {{ tools | tojson(indent=2) }} {{ tools }} {{ tools | string }}"
-    "{{ tools | tojson(ensure_ascii=true, sort_keys=true, separators=[',', ':']) }}",
-    "{{ ' ' * 2 ~ 2 * 3 * 4 }} {{ 7 // 2 * 3 }} {{ -2 * 1.5 }} {{ 2 * (3 + 4) - 1 }} {{ none }}"
-    "{{ messages | length * 2 }} {{ [1] * 2 }} {{ range(5, 0, -2) | list }} {{ 1 + 2 * 3 > 6 }}",
-    "{{ messages[0].role.replace('e', 'EE').upper() }} {{ '{}-{x}'.format(1, x='y') }}"
-    "{{ messages | map(attribute='role') | map('upper') | join(', ') | replace('S', 's', 1) }}"
-    "{{ 'a\\nb\\n\\nc' | indent(2) }} {{ {'a': {'format': 1}}.a.format }} {{ '}}' }}",
-    "{% macro down(n, mark='.') %}{{ n }}{{ mark }}{% if n %}{{ down(n - 1) }}{% endif %}"
-    "{% endmacro %}{{ down(3) }}{% set ns = namespace(n=0) %}{% for m in messages %}"
-    "{% set ns.n = ns.n + 1 %}{% if ns.n == 2 %}{% break %}{% endif %}{% endfor %}{{ ns.n }}"
-    "{% generation %}g{% endgeneration %}{% raw %}{{ x }}{% endraw %}{% set s %}t{% endset %}"
-    "{{ s is sequence }}{{ 1 is not sequence }}{{ add_generation_prompt }}",
+    (
+        "{{ bos_token }}\n{% for m in messages %}\n  {% if m.role == 'user' %}\n  U {{ loop.index }}\n"
+        "  {%+ else +%}\n A {# note #}\n  {#- tight -#}  x\n  {% endif %}\n{% endfor %}\nend\n"
+    ),
+    (
+        "{{ tools | tojson }} {{ tools | tojson(indent=2) }} {{ tools }} {{ tools | string }}"
+        "{{ tools | tojson(ensure_ascii=true, sort_keys=true, separators=[',', ':']) }}"
+    ),
+    (
+        "{{ ' ' * 2 ~ 2 * 3 * 4 }} {{ 7 // 2 * 3 }} {{ -2 * 1.5 }} {{ 2 * (3 + 4) - 1 }} {{ none }}"
+        "{{ messages | length * 2 }} {{ [1] * 2 }} {{ range(5, 0, -2) | list }} {{ 1 + 2 * 3 > 6 }}"
+    ),
+    (
+        "{{ messages[0].role.replace('e', 'EE').upper() }} {{ '{}-{x}'.format(1, x='y') }}"
+        "{{ messages | map(attribute='role') | map('upper') | join(', ') | replace('S', 's', 1) }}"
+        "{{ 'a\\nb\\n\\nc' | indent(2) }} {{ {'a': {'format': 1}}.a.format }} {{ '}}' }}"
+    ),
+    (
+        "{% macro down(n, mark='.') %}{{ n }}{{ mark }}{% if n %}{{ down(n - 1) }}{% endif %}"
+        "{% endmacro %}{{ down(3) }}{% set ns = namespace(n=0) %}{% for m in messages %}"
+        "{% set ns.n = ns.n + 1 %}{% if ns.n == 2 %}{% break %}{% endif %}{% endfor %}{{ ns.n }}"
+        "{% generation %}g{% endgeneration %}{% raw %}{{ x }}{% endraw %}{% set s %}t{% endset %}"
+        "{{ s is sequence }}{{ 1 is not sequence }}{{ add_generation_prompt }}"
+    ),
 ]
 TOOLS = [
     {
