@@ -1,0 +1,156 @@
+package bundle
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"reflect"
+	"slices"
+)
+
+// Limits on what a manifest may claim, so that a damaged one cannot ask for unbounded memory.
+const (
+	// MaxContext is the longest axis that the Neural Engine takes.
+	MaxContext = 16384
+	// MaxPrefill bounds the prefill chunks' scores, which grow with its square.
+	MaxPrefill = 4096
+
+	maxManifestBytes = 16 << 20
+	maxLayers        = 1024
+	maxWidth         = 1 << 16
+	maxVocab         = 1 << 22
+	maxCacheBytes    = 16 << 30
+)
+
+// Validate checks that the manifest is within the limits and agrees with
+// itself, so that readers can trust its shapes and wiring.
+func (m *Manifest) Validate() error {
+	if err := m.validateModel(); err != nil {
+		return err
+	}
+	if err := m.validateWiring(); err != nil {
+		return err
+	}
+	for name := range m.Files {
+		if !fs.ValidPath(name) {
+			return fmt.Errorf("the file %q is outside the bundle", name)
+		}
+	}
+	return nil
+}
+
+type bound struct {
+	name               string
+	value, least, most int
+}
+
+func checkBounds(bounds ...bound) error {
+	for _, b := range bounds {
+		if b.value < b.least || b.value > b.most {
+			return fmt.Errorf("%s is %d, outside %d to %d", b.name, b.value, b.least, b.most)
+		}
+	}
+	return nil
+}
+
+func (m *Manifest) validateModel() error {
+	model := &m.Model
+	if err := checkBounds(
+		bound{"hidden_size", model.Hidden, 1, maxWidth},
+		bound{"vocab_size", model.Vocab, 1, maxVocab},
+		bound{"kv_heads", model.KVHeads, 1, 1024},
+		bound{"the context", model.Context, 1, MaxContext},
+		bound{"sliding_window", model.Window, min(model.SlidingHeadDim, 1), MaxContext},
+		bound{"sliding_head_dim", model.SlidingHeadDim, 0, maxWidth},
+		bound{"full_head_dim", model.FullHeadDim, 0, maxWidth},
+		bound{"the per-layer width", model.PerLayerWidth, 0, maxWidth},
+		bound{"the number of layers", len(model.Layers), 1, maxLayers},
+		bound{"the BOS id", model.BOS, -1, model.Vocab - 1},
+	); err != nil {
+		return err
+	}
+	if !positive(model.ResidualScale) {
+		return fmt.Errorf("residual_scale is %g", model.ResidualScale)
+	}
+	if err := model.validateLayers(); err != nil {
+		return err
+	}
+	want := []Embedding{{Value: Hidden, Columns: model.Hidden}}
+	if model.PerLayerWidth > 0 {
+		want = append(want, Embedding{Value: PerLayerRaw, Columns: len(model.Layers) * model.PerLayerWidth})
+	}
+	if !slices.EqualFunc(m.Embeddings, want, func(a, b Embedding) bool { return a.Value == b.Value && a.Columns == b.Columns }) {
+		return errors.New("the embeddings are not those that the model's sizes imply")
+	}
+	for _, e := range m.Embeddings {
+		if !e.valid(model.Vocab) {
+			return fmt.Errorf("the embedding for %s is not valid: %+v", e.Value, e)
+		}
+	}
+	return nil
+}
+
+func positive(x float64) bool { return x > 0 && x <= math.MaxFloat32 }
+
+func (m *Model) validateLayers() error {
+	for l, layer := range m.Layers {
+		from := layer.KVFrom
+		if from < 0 || from > l || m.Layers[from] != layer {
+			return fmt.Errorf("layer %d reads the K/V of layer %d, which has none of its kind", l, from)
+		}
+		if m.HeadDim(layer.Sliding) == 0 {
+			return fmt.Errorf("layer %d has heads of width 0", l)
+		}
+	}
+	sources := m.sources(0, len(m.Layers))
+	if len(sources) > 2 || len(sources) == 2 && m.Layers[sources[0]].Sliding == m.Layers[sources[1]].Sliding {
+		return fmt.Errorf("layers %v share their K/V, but only one layer of each kind may", sources)
+	}
+	return nil
+}
+
+func (e Embedding) valid(vocab int) bool {
+	if !positive(e.Scale) || !fs.ValidPath(e.File) || !fs.ValidPath(e.ScalesFile) || e.Offset < 0 || e.ScalesOffset < 0 {
+		return false
+	}
+	switch e.Encoding {
+	case Int8Rows:
+		return e.Bits == 8
+	case Grouped:
+		return 2 <= e.Bits && e.Bits <= 8 && 0 < e.GroupSize && e.GroupSize <= maxWidth
+	case HeadPalette:
+		return e.Bits == 16 || 1 <= e.Bits && e.Bits <= 8 && e.GroupSize > 0 && vocab%e.GroupSize == 0
+	}
+	return false
+}
+
+func (m *Manifest) validateWiring() error {
+	if len(m.Decode) == 0 {
+		return errors.New("it lists no chunks")
+	}
+	cuts, previous := m.Cuts(), 0
+	for _, cut := range cuts {
+		if cut <= previous || cut >= len(m.Model.Layers) {
+			return fmt.Errorf("the chunks start at layers %v, which do not rise from 1 to %d", cuts, len(m.Model.Layers)-1)
+		}
+		previous = cut
+	}
+	if err := checkBounds(bound{"prefill", m.Options.Prefill, 0, min(m.Model.Context, MaxPrefill)}); err != nil {
+		return err
+	}
+	want := Wire(&m.Model, cuts, m.Options.Prefill)
+	have := m.Chunks()
+	for i, chunk := range want.Chunks() {
+		if i >= len(have) || !reflect.DeepEqual(have[i], chunk) {
+			return fmt.Errorf("the entry for %s is not what the model's sizes and cuts imply", chunk.Name)
+		}
+	}
+	if len(m.Prefill) != len(want.Prefill) || !reflect.DeepEqual(m.Caches, want.Caches) {
+		return errors.New("the prefill chunks or the caches are not what the model's sizes and cuts imply")
+	}
+	if size := m.CacheBytes(); size > maxCacheBytes {
+		return fmt.Errorf("the K/V caches take %d bytes, over the limit of %d", size, int64(maxCacheBytes))
+	}
+	return nil
+}
