@@ -1,0 +1,125 @@
+package publish
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+)
+
+// Reserve returns an error unless the disk has room for size more bytes.
+func (s *Stage) Reserve(size int64) error {
+	const overhead = 1 << 20 // folders, and files that end inside a block
+	free, known := freeSpace(s.work)
+	if !known || size+overhead <= free {
+		return nil
+	}
+	note := ""
+	if occupied, _ := s.Occupied(); occupied {
+		note = " (what is there now stays until its replacement is complete)"
+	}
+	return badinput.Errorf("too little disk space for %s: it needs %d MB and %d MB are free%s; free some, or choose another disk",
+		s.dest, (size+overhead+1e6-1)/1e6, free/1e6, note)
+}
+
+// explain words a failure to write for the user, who never named the work folder.
+func (s *Stage) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		return fmt.Errorf("the disk filled up while writing %s; free some space, or choose another disk: %w", s.dest, err)
+	}
+	return fmt.Errorf("writing %s: %w", s.dest, err)
+}
+
+// A File is a staged file. Its parts may be written concurrently, in any order.
+type File struct {
+	stage *Stage
+	file  *os.File
+}
+
+// Create adds a file. Here and below, a name is a slash-separated path in the output.
+func (s *Stage) Create(name string) (*File, error) {
+	path, err := s.prepare(name)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	return &File{stage: s, file: file}, nil
+}
+
+func (s *Stage) prepare(name string) (path string, err error) {
+	if !filepath.IsLocal(name) {
+		return "", &fs.PathError{Op: "create", Path: name, Err: errors.New("not within the output")}
+	}
+	path = filepath.Join(s.path(newName), name)
+	return path, os.MkdirAll(filepath.Dir(path), 0o777)
+}
+
+// WriteAt implements [io.WriterAt].
+func (f *File) WriteAt(data []byte, offset int64) (int, error) {
+	n, err := f.file.WriteAt(data, offset)
+	return n, f.stage.explain(err)
+}
+
+// WriteBack starts moving a finished range to the disk, so that Close has less to wait for.
+func (f *File) WriteBack(offset, size int64) { startWriteBack(f.file, offset, size) }
+
+// Close syncs and closes the file.
+func (f *File) Close() error {
+	return f.stage.explain(errors.Join(f.file.Sync(), f.file.Close()))
+}
+
+// Abandon closes the file without waiting for the disk. It does nothing after Close.
+func (f *File) Abandon() { _ = f.file.Close() }
+
+// WriteFile adds a whole file.
+func (s *Stage) WriteFile(name string, data []byte) error {
+	f, err := s.Create(name)
+	if err != nil {
+		return err
+	}
+	defer f.Abandon()
+	if _, err := f.WriteAt(data, 0); err != nil {
+		return err
+	}
+	return f.Close()
+}
+
+// Link adds a hard link to a finished file, or a copy on a file system without them.
+func (s *Stage) Link(existing, name string) error {
+	path, err := s.prepare(name)
+	if err != nil {
+		return s.explain(err)
+	}
+	if os.Link(filepath.Join(s.path(newName), existing), path) == nil {
+		return nil
+	}
+	return s.copy(existing, name)
+}
+
+func (s *Stage) copy(existing, name string) error {
+	from, err := os.Open(filepath.Join(s.path(newName), existing))
+	if err != nil {
+		return s.explain(err)
+	}
+	defer from.Close()
+	to, err := s.Create(name)
+	if err != nil {
+		return err
+	}
+	defer to.Abandon()
+	if _, err := io.Copy(to.file, from); err != nil {
+		return s.explain(err)
+	}
+	return to.Close()
+}

@@ -1,0 +1,30 @@
+package publish
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func exchange(a, b string) error {
+	return unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE)
+}
+
+// isMountPoint also knows bind mounts, which may share their parent's device.
+func isMountPoint(dir string) bool {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, dir, 0, 0, &stat)
+	return err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 || onOtherDevice(dir)
+}
+
+func freeSpace(dir string) (free int64, known bool) {
+	var stat unix.Statfs_t
+	if unix.Statfs(dir, &stat) != nil || stat.Blocks == 0 || stat.Frsize <= 0 {
+		return 0, false
+	}
+	return int64(min(stat.Bavail, 1<<62/uint64(stat.Frsize))) * stat.Frsize, true
+}
+
+func startWriteBack(file *os.File, offset, size int64) {
+	_ = unix.SyncFileRange(int(file.Fd()), offset, size, unix.SYNC_FILE_RANGE_WRITE) // the final sync reports errors
+}
