@@ -1,0 +1,63 @@
+package ref
+
+import (
+	"math"
+
+	"github.com/anesplit/anesplit/internal/arch"
+	"github.com/anesplit/anesplit/internal/kernel"
+)
+
+// frequency is the angle by which pair i of a head turns from one position to the next.
+func frequency(a arch.Attention, i int) float64 {
+	r := a.RoPE
+	if i >= r.Pairs {
+		return 0
+	}
+	f := math.Pow(r.Theta, -2*float64(i)/float64(a.HeadDim))
+	if r.Factor != 0 {
+		f /= r.Factor
+	}
+	if s := r.Llama3; s != nil {
+		cycles := float64(s.OriginalContext) * f / (2 * math.Pi)
+		kept := min(max((cycles-s.LowFreqFactor)/(s.HighFreqFactor-s.LowFreqFactor), 0), 1)
+		f *= kept + (1-kept)/s.Factor
+	}
+	return f
+}
+
+// rotations returns [positions, HeadDim]: each pair's cosine, then each pair's sine.
+func (p *pass) rotations(a arch.Attention, positions int) kernel.Matrix {
+	frequencies := make([]float64, a.HeadDim/2)
+	for i := range frequencies {
+		frequencies[i] = frequency(a, i)
+	}
+	turns := newMatrix(positions, a.HeadDim)
+	p.eachRow(turns, func(position int, row []float32) {
+		for i, f := range frequencies {
+			sin, cos := math.Sincos(float64(position) * f)
+			row[i], row[len(frequencies)+i] = float32(cos), float32(sin)
+		}
+	})
+	return turns
+}
+
+// rotate applies RoPE to every head of x.
+func (p *pass) rotate(x kernel.Matrix, lengths []int, turns kernel.Matrix) {
+	positions := make([]int, 0, x.Rows)
+	for _, n := range lengths {
+		for position := range n {
+			positions = append(positions, position)
+		}
+	}
+	half := turns.Cols / 2
+	p.eachRow(x, func(token int, row []float32) {
+		turn := turns.Row(positions[token])
+		cos, sin := turn[:half], turn[half:][:half]
+		for ; len(row) > 0; row = row[2*half:] {
+			low, high := row[:half], row[half:][:half]
+			for i := range cos {
+				low[i], high[i] = low[i]*cos[i]-high[i]*sin[i], high[i]*cos[i]+low[i]*sin[i]
+			}
+		}
+	})
+}

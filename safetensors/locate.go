@@ -1,0 +1,143 @@
+package safetensors
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/textfile"
+)
+
+const (
+	singleName    = "model.safetensors"
+	indexName     = "model.safetensors.index.json"
+	maxIndexBytes = 16 << 20
+	maxShards     = 1024
+)
+
+var shardName = regexp.MustCompile(`^(.*)-(\d{1,6})-of-(\d{1,6})\.safetensors$`)
+
+// locate chooses the files that Open opens.
+func locate(path string) (paths, warnings []string, err error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		paths, err = withFellows(path)
+		return paths, nil, err
+	}
+	single := filepath.Join(path, singleName)
+	if textfile.Exists(filepath.Join(path, indexName)) {
+		idx, err := readIndex(path)
+		if err != nil {
+			return nil, nil, err
+		}
+		// Saving into a folder that held another save leaves behind either the
+		// old index without its shards, or the old single file.
+		if textfile.Exists(single) && !slices.Contains(idx.shards, single) {
+			if !slices.ContainsFunc(idx.shards, textfile.Exists) {
+				return []string{single}, []string{"using " + singleName + ": none of the shards named by " + indexName + " is there"}, nil
+			}
+			warnings = []string{"ignoring " + singleName + ", which " + indexName + " does not name"}
+		}
+		return idx.shards, warnings, idx.checkPresent()
+	}
+	if textfile.Exists(single) {
+		return []string{single}, nil, nil
+	}
+	paths, err = withoutIndex(path)
+	return paths, nil, err
+}
+
+// withFellows returns a file, or the whole set if it is one shard of several.
+func withFellows(path string) ([]string, error) {
+	if !textfile.Exists(path) {
+		return nil, badinput.Errorf("%s does not exist", path)
+	}
+	if idx, err := readIndex(filepath.Dir(path)); err == nil && slices.Contains(idx.shards, filepath.Clean(path)) {
+		return idx.shards, idx.checkPresent()
+	}
+	if shardName.MatchString(filepath.Base(path)) {
+		return series(path)
+	}
+	return []string{path}, nil
+}
+
+func withoutIndex(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, badinput.Errorf("%w", err)
+	}
+	var loose []string
+	firsts := map[string]string{} // a series' stem and length, to one of its shards
+	for _, e := range entries {
+		name := e.Name()
+		if strings.HasPrefix(name, ".") { // such as the ._ files that macOS leaves on foreign disks
+			continue
+		}
+		if m := shardName.FindStringSubmatch(name); m != nil {
+			firsts[m[1]+"/"+m[3]] = name
+		} else if strings.HasSuffix(name, ".safetensors") && name != "adapter_model.safetensors" {
+			loose = append(loose, filepath.Join(dir, name))
+		}
+	}
+	switch names := slices.Sorted(maps.Values(firsts)); {
+	case len(names) > 1:
+		return nil, badinput.Errorf("%s holds several series of shards (%s and %s) and no index; name a shard of the right one, or remove the others", dir, names[0], names[1])
+	case len(names) == 1:
+		return series(filepath.Join(dir, names[0]))
+	case len(loose) > maxShards:
+		return nil, tooManyShards(dir, len(loose))
+	case len(loose) > 0:
+		return loose, nil
+	}
+	return nil, noWeights(dir, entries)
+}
+
+// series returns all the shards that one shard's name implies.
+func series(shard string) ([]string, error) {
+	dir, m := filepath.Dir(shard), shardName.FindStringSubmatch(filepath.Base(shard))
+	total, _ := strconv.Atoi(m[3])
+	if total > maxShards {
+		return nil, tooManyShards(shard, total)
+	}
+	name := func(i int) string {
+		return filepath.Join(dir, fmt.Sprintf("%s-%0*d-of-%s.safetensors", m[1], len(m[2]), i, m[3]))
+	}
+	var paths []string
+	first, last := 1, total
+	if textfile.Exists(name(0)) { // some tools count from zero, up to the total or short of it
+		first = 0
+		if !textfile.Exists(name(total)) {
+			last--
+		}
+	}
+	for i := first; i <= last; i++ {
+		if !textfile.Exists(name(i)) {
+			return nil, badinput.Errorf("shard %s is missing: the names of the others call for %d shards; download it", name(i), total)
+		}
+		paths = append(paths, name(i))
+	}
+	return paths, nil
+}
+
+func tooManyShards(path string, n int) error {
+	return badinput.Errorf("%s: %d shards are more than the limit of %d; save the checkpoint with a larger max_shard_size", path, n, maxShards)
+}
+
+// noWeights says what a folder without safetensors files holds instead.
+func noWeights(dir string, entries []os.DirEntry) error {
+	for _, e := range entries {
+		path := filepath.Join(dir, e.Name())
+		switch ext := filepath.Ext(path); {
+		case ext == ".gguf":
+			return ggufError(path)
+		case ext == ".bin" && strings.Contains(e.Name(), "model"), ext == ".pth", ext == ".pt" && strings.Contains(e.Name(), "model"):
+			return pickleError(path)
+		}
+	}
+	return badinput.Errorf("%s holds no .safetensors weights; give the folder that has config.json and model.safetensors, or finish its download", dir)
+}
