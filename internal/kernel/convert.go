@@ -53,28 +53,47 @@ func Round(x float32) float32 { return Float(Half(x)) }
 
 // HalfToFloat fills dst with the widened fp16 values of src.
 func HalfToFloat(dst []float32, src []uint16) {
-	for i, h := range src[:len(dst)] {
-		dst[i] = Float(h)
+	src = prefix(src, len(dst))
+	n := simdPart(len(dst), lanes)
+	if n > 0 {
+		halfToFloatSIMD(&dst[0], &src[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = Float(src[i])
 	}
 }
 
 // FloatToHalf fills dst with the values of src, rounded as by [Half].
 func FloatToHalf(dst []uint16, src []float32) {
-	for i, x := range src[:len(dst)] {
-		dst[i] = Half(x)
+	src = prefix(src, len(dst))
+	n := simdPart(len(dst), lanes)
+	if n > 0 {
+		floatToHalfSIMD(&dst[0], &src[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = Half(src[i])
 	}
 }
 
 // BFloatToFloat fills dst with the widened bf16 values of src.
 func BFloatToFloat(dst []float32, src []uint16) {
-	for i, b := range src[:len(dst)] {
-		dst[i] = BFloat(b)
+	src = prefix(src, len(dst))
+	n := simdPart(len(dst), lanes)
+	if n > 0 {
+		bfloatToFloatSIMD(&dst[0], &src[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = BFloat(src[i])
 	}
 }
 
 // RoundHalf rounds every value of x to fp16, in place.
 func RoundHalf(x []float32) {
-	for i, v := range x {
-		x[i] = Round(v)
+	n := simdPart(len(x), lanes)
+	if n > 0 {
+		roundHalfSIMD(&x[0], n)
+	}
+	for i := n; i < len(x); i++ {
+		x[i] = Round(x[i])
 	}
 }

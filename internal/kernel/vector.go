@@ -16,8 +16,15 @@ const (
 // Elementwise sets dst[i] = a[i] op b[i], rounded to fp16 if half is set.
 // An operand of length 1 is broadcast. dst may be a or b.
 func Elementwise(op Op, dst, a, b []float32, half bool) {
-	for i := range dst {
-		x, y := a[min(i, len(a)-1)], b[min(i, len(b)-1)]
+	var aSplat, bSplat [lanes]float32
+	a, aStep := broadcast(a, len(dst), &aSplat)
+	b, bStep := broadcast(b, len(dst), &bSplat)
+	n := simdPart(len(dst), lanes)
+	if n > 0 {
+		elementwiseSIMD(op, &dst[0], &a[0], &b[0], n, aStep, bStep, half)
+	}
+	for i := n; i < len(dst); i++ {
+		x, y := a[i*aStep], b[i*bStep]
 		switch op {
 		case OpAdd:
 			x += y
@@ -35,6 +42,17 @@ func Elementwise(op Op, dst, a, b []float32, half bool) {
 	}
 }
 
+// broadcast returns an operand for n results, and the step between its values.
+func broadcast(x []float32, n int, splat *[lanes]float32) ([]float32, int) {
+	if len(x) != 1 {
+		return prefix(x, n), 1
+	}
+	for i := range splat {
+		splat[i] = x[0]
+	}
+	return splat[:], 0
+}
+
 // Add sets dst = a + b.
 func Add(dst, a, b []float32) { Elementwise(OpAdd, dst, a, b, false) }
 
@@ -50,24 +68,39 @@ func Div(dst, a, b []float32) { Elementwise(OpDiv, dst, a, b, false) }
 // Scale sets dst = a * s.
 func Scale(dst, a []float32, s float32) { Elementwise(OpMul, dst, a, []float32{s}, false) }
 
-// Axpy adds alpha * x to y.
+// Axpy adds alpha * x to y. It rounds the product before adding, so the result
+// is the same on every CPU and wherever a caller cuts its vectors.
 func Axpy(y []float32, alpha float32, x []float32) {
-	for i, v := range x[:len(y)] {
-		y[i] += alpha * v
+	x = prefix(x, len(y))
+	n := simdPart(len(y), lanes)
+	if n > 0 {
+		axpySIMD(&y[0], &x[0], n, alpha)
+	}
+	for i := n; i < len(y); i++ {
+		y[i] += float32(alpha * x[i]) // the conversion stops arm64 from fusing
 	}
 }
 
 // Dot returns the inner product of a and b.
 func Dot(a, b []float32) (sum float32) {
-	for i, v := range b[:len(a)] {
-		sum += a[i] * v
+	b = prefix(b, len(a))
+	n := simdPart(len(a), lanes)
+	if n > 0 {
+		sum = dotSIMD(&a[0], &b[0], n)
+	}
+	for i := n; i < len(a); i++ {
+		sum += float32(a[i] * b[i])
 	}
 	return sum
 }
 
 // Sum adds up x.
 func Sum(x []float32) (sum float32) {
-	for _, v := range x {
+	n := simdPart(len(x), lanes)
+	if n > 0 {
+		sum = sumSIMD(&x[0], n)
+	}
+	for _, v := range x[n:] {
 		sum += v
 	}
 	return sum
@@ -76,7 +109,14 @@ func Sum(x []float32) (sum float32) {
 // Max returns the largest value of x: NaN if there is one, -Inf if x is empty.
 func Max(x []float32) float32 {
 	top := float32(math.Inf(-1))
-	for _, v := range x {
+	n := simdPart(len(x), lanes)
+	if n > 0 {
+		if abs := maxAbsSIMD(&x[0], n); abs > floatInf {
+			return math.Float32frombits(abs)
+		}
+		top = maxSIMD(&x[0], n)
+	}
+	for _, v := range x[n:] {
 		top = max(top, v)
 	}
 	return top
@@ -84,8 +124,12 @@ func Max(x []float32) float32 {
 
 // MaxAbs returns the largest magnitude in x: NaN if there is one, 0 if x is empty.
 func MaxAbs(x []float32) float32 {
-	var top uint32
-	for _, v := range x {
+	var top uint32 // magnitudes order like their bits, with NaN above infinity
+	n := simdPart(len(x), lanes)
+	if n > 0 {
+		top = maxAbsSIMD(&x[0], n)
+	}
+	for _, v := range x[n:] {
 		top = max(top, math.Float32bits(v)&^signBit)
 	}
 	return math.Float32frombits(top)
@@ -93,7 +137,11 @@ func MaxAbs(x []float32) float32 {
 
 // MaxAbs16 is [MaxAbs] on fp16 or bf16 patterns, and returns a pattern.
 func MaxAbs16(x []uint16) (top uint16) {
-	for _, v := range x {
+	n := simdPart(len(x), lanes)
+	if n > 0 {
+		top = maxAbs16SIMD(&x[0], n)
+	}
+	for _, v := range x[n:] {
 		top = max(top, v&0x7fff)
 	}
 	return top

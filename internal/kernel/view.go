@@ -22,3 +22,6 @@ func view[To, From any](s []From) []To {
 	}
 	return unsafe.Slice((*To)(unsafe.Pointer(&s[0])), n)
 }
+
+// prefix is s[:n], but panics if that reaches into spare capacity.
+func prefix[T any](s []T, n int) []T { return s[:len(s):len(s)][:n] }

@@ -13,36 +13,73 @@ type Weights struct {
 	GroupSize int
 }
 
-// Widen decompresses count rows, from row first on, into dst [count, Cols].
-func (w *Weights) Widen(dst []float32, first, count int) {
-	if w.Bits == 16 {
-		HalfToFloat(dst[:count*w.Cols], Uint16s(w.Data)[first*w.Cols:])
-		return
+// minBatch is the number of vectors from which widening the weights once, for
+// a GEMM, beats a matrix-vector product for each.
+const minBatch = 8
+
+// check panics unless the fields of w agree.
+func (w *Weights) check() {
+	ok := w.Rows >= 0 && w.Cols >= 0 && len(w.Data) >= ceilDiv(w.Rows*w.Cols*w.Bits, 8)
+	if w.Bits != 16 {
+		ok = ok && w.Bits >= 1 && w.Bits <= 8 && w.GroupSize > 0 && len(w.Tables) >= ceilDiv(w.Rows, w.GroupSize)<<w.Bits
 	}
-	for r := range count {
-		table := w.Tables[(first+r)/w.GroupSize<<w.Bits:]
-		for c := range w.Cols {
-			bit := ((first+r)*w.Cols + c) * w.Bits
-			v := int(w.Data[bit/8])
-			if bit%8+w.Bits > 8 {
-				v |= int(w.Data[bit/8+1]) << 8
-			}
-			dst[r*w.Cols+c] = Float(table[v>>(bit%8)&(1<<w.Bits-1)])
-		}
+	if !ok {
+		panic("kernel: weights do not match their shape")
 	}
 }
 
-// MatVec sets y [Rows] = w * x [Cols], accumulating in float32.
-func (w *Weights) MatVec(threads int, y, x []float32) {
-	w.MatMul(threads, Dense(y, 1, w.Rows), Dense(x, 1, w.Cols))
+func (w *Weights) operand() operand {
+	if w.Bits == 16 {
+		return w.halfMatrix().operand()
+	}
+	return operand{Matrix: Dense(nil, w.Rows, w.Cols), palette: *w}
+}
+
+func (w *Weights) halfMatrix() HalfMatrix {
+	return HalfMatrix{Data: Uint16s(w.Data), Rows: w.Rows, Cols: w.Cols, Stride: w.Cols}
+}
+
+// Widen decompresses count rows, from row first on, into dst [count, Cols].
+func (w *Weights) Widen(dst []float32, first, count int) {
+	w.check()
+	if first < 0 || first+count > w.Rows {
+		panic("kernel: rows outside their matrix")
+	}
+	d, o := decoders.get(), w.operand()
+	d.reset()
+	o.read(prefix(dst, count*w.Cols), first*w.Cols, d)
+	decoders.put(d)
 }
 
 // MatMul applies w to each row of x: y [n, Rows] = x [n, Cols] * transpose(w).
 // For channels-first data, pass Dense(data, channels, n).T().
 func (w *Weights) MatMul(threads int, y, x Matrix) {
-	row := make([]float32, w.Cols)
-	for r := range w.Rows {
-		w.Widen(row, r, 1)
-		Gemm(1, y.Block(0, r, y.Rows, 1), x, Dense(row, w.Cols, 1), 1, false)
+	w.check()
+	x.check()
+	if x.Rows >= minBatch || w.Rows == 0 || w.Cols == 0 {
+		multiply(threads, y, operand{Matrix: x}, w.operand().transposed(), 1, false)
+		return
 	}
+	if y.Rows != x.Rows || y.Cols != w.Rows || x.Cols != w.Cols {
+		panic(shapeMismatch)
+	}
+	v := vectors.get()
+	*v = resize(*v, w.Cols+w.Rows)
+	in, out := (*v)[:w.Cols], (*v)[w.Cols:]
+	for i := range x.Rows {
+		Copy(Dense(in, 1, w.Cols), x.Block(i, 0, 1, w.Cols))
+		w.MatVec(threads, out, in)
+		Copy(y.Block(i, 0, 1, w.Rows), Dense(out, 1, w.Rows))
+	}
+	vectors.put(v)
+}
+
+var vectors pool[[]float32]
+
+// resize returns a slice of n values, which are arbitrary, reusing s if it can.
+func resize(s []float32, n int) []float32 {
+	if cap(s) < n {
+		return make([]float32, roundUp(n, 1024))[:n] // such sizes start on a cache line
+	}
+	return s[:n]
 }

@@ -1,0 +1,130 @@
+package kernel
+
+// nibbleBlock is the number of columns per step of dotNibblesSIMD.
+const nibbleBlock = 64
+
+// MatVec sets y [Rows] = w * x [Cols], accumulating in float32. They must not overlap.
+func (w *Weights) MatVec(threads int, y, x []float32) {
+	w.check()
+	y, x = prefix(y, w.Rows), prefix(x, w.Cols)
+	if w.Rows == 0 || w.Cols == 0 {
+		clear(y)
+		return
+	}
+	m := matVecs.get()
+	m.w, m.y, m.x = *w, y, x
+	if m.byNibbles() && level != plain {
+		m.shuffled = resize(m.shuffled, w.Cols)
+		shuffleForNibbles(m.shuffled, x)
+	}
+	// Long runs keep the prefetcher ahead; several a worker even out their speeds.
+	work := max(minParallelWork/2, min(w.Rows*w.Cols/(4*Threads(threads)), 1<<20))
+	m.taskRows = roundUp(ceilDiv(work, w.Cols), 16) // whole cache lines of y
+	run(threads, ceilDiv(w.Rows, m.taskRows), m)
+	*m = matVec{shuffled: m.shuffled}
+	matVecs.put(m)
+}
+
+// matVec is one product, as tasks of taskRows rows.
+type matVec struct {
+	w        Weights
+	y, x     []float32
+	shuffled []float32
+	taskRows int
+}
+
+var matVecs pool[matVec]
+
+func (m *matVec) byNibbles() bool { return m.w.Bits == 4 && m.w.Cols%nibbleBlock == 0 }
+
+func (m *matVec) do(_, task int) {
+	w, first := &m.w, task*m.taskRows
+	y := m.y[first:min(first+m.taskRows, w.Rows)]
+	switch {
+	case w.Bits == 16:
+		dotHalves(y, Uint16s(w.Data)[first*w.Cols:], w.Cols, m.x)
+	case !m.byNibbles():
+		dotDecoded(y, w, first, m.x)
+	case level == plain:
+		dotNibblesPlain(y, w, first, m.x)
+	default:
+		group, left := first/w.GroupSize, w.GroupSize-first%w.GroupSize
+		dotNibblesSIMD(&y[0], &w.Data[first*w.Cols/2], &m.shuffled[0], &w.Tables[group*16], len(y), w.Cols, left, w.GroupSize)
+	}
+}
+
+// shuffleForNibbles puts x in the order in which the assembly meets the
+// indices. That takes one nibble from each of 16 bytes (with AVX-512, of 16
+// pairs of bytes) at a time. Shuffling x once saves doing so for every row.
+func shuffleForNibbles(dst, x []float32) {
+	for at := 0; at < len(x); at += nibbleBlock {
+		to, from := (*[nibbleBlock]float32)(dst[at:]), (*[nibbleBlock]float32)(x[at:])
+		if level == avx512 {
+			for i := range 16 {
+				to[i], to[16+i], to[32+i], to[48+i] = from[4*i], from[4*i+1], from[4*i+2], from[4*i+3]
+			}
+			continue
+		}
+		for i := range 16 {
+			to[i], to[16+i], to[32+i], to[48+i] = from[2*i], from[2*i+1], from[32+2*i], from[33+2*i]
+		}
+	}
+}
+
+func dotNibblesPlain(y []float32, w *Weights, first int, x []float32) {
+	var table [16]float32
+	for i := range y {
+		row := first + i
+		if i == 0 || row%w.GroupSize == 0 {
+			HalfToFloat(table[:], w.Tables[row/w.GroupSize*16:])
+		}
+		var even, odd float32
+		for j, pair := range w.Data[row*w.Cols/2:][:w.Cols/2] {
+			even += table[pair&15] * x[2*j]
+			odd += table[pair>>4] * x[2*j+1]
+		}
+		y[i] = even + odd
+	}
+}
+
+// dotDecoded serves any palette, by decoding to fp16 as much as fits in the L1 cache.
+func dotDecoded(y []float32, w *Weights, first int, x []float32) {
+	d := decoders.get()
+	d.reset()
+	if step := len(d.halves) / w.Cols; step > 0 {
+		for i := 0; i < len(y); i += step {
+			rows := min(step, len(y)-i)
+			dotHalves(y[i:i+rows], d.decode(w, (first+i)*w.Cols, rows*w.Cols), w.Cols, x)
+		}
+	} else {
+		clear(y)
+		for i := range y {
+			for j := 0; j < w.Cols; j += len(d.halves) {
+				var part [1]float32
+				cols := min(len(d.halves), w.Cols-j)
+				dotHalves(part[:], d.decode(w, (first+i)*w.Cols+j, cols), cols, x[j:j+cols])
+				y[i] += part[0]
+			}
+		}
+	}
+	decoders.put(d)
+}
+
+// dotHalves sets y[i] to the product of x with the fp16 row at data[i*stride].
+func dotHalves(y []float32, data []uint16, stride int, x []float32) {
+	n := simdPart(len(x), lanes)
+	if n > 0 {
+		dotHalvesSIMD(&y[0], &data[0], &x[0], len(y), n, stride)
+	} else {
+		clear(y)
+	}
+	if n == len(x) {
+		return
+	}
+	for i, sum := range y {
+		for j := n; j < len(x); j++ {
+			sum += Float(data[i*stride+j]) * x[j]
+		}
+		y[i] = sum
+	}
+}

@@ -1,0 +1,181 @@
+package kernel
+
+import (
+	"hash/crc32"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+func spiked(t *testing.T, r *rand.Rand, n int) []float32 {
+	t.Helper()
+	x := floats(t, r, n)
+	for range n / 4 {
+		x[r.IntN(n)] = specials[r.IntN(len(specials))]
+	}
+	return x
+}
+
+func TestElementwise(t *testing.T) {
+	// float64 has over twice float32's precision, so rounding twice is exact here.
+	exact := map[Op]func(a, b float64) float64{
+		OpAdd: func(a, b float64) float64 { return a + b },
+		OpSub: func(a, b float64) float64 { return a - b },
+		OpMul: func(a, b float64) float64 { return a * b },
+		OpDiv: func(a, b float64) float64 { return a / b },
+	}
+	eachLevel(t, func(t *testing.T, r *rand.Rand) {
+		for _, n := range lengths {
+			for _, sizes := range [][2]int{{n, n}, {1, n}, {n, 1}} {
+				a, b, dst := spiked(t, r, sizes[0]), spiked(t, r, sizes[1]), fenced[float32](t, n)
+				for mode := range 8 {
+					op, half := Op(mode/2), mode%2 == 1
+					Elementwise(op, dst, a, b, half)
+					for i, got := range dst {
+						x, y := a[i%len(a)], b[i%len(b)]
+						want := float32(exact[op](float64(x), float64(y)))
+						if half {
+							want = Round(want)
+						}
+						if !same(got, want) {
+							t.Fatalf("op %d, half %v, of %g and %g is %g, want %g", op, half, x, y, got, want)
+						}
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestShorthandsWorkInPlace(t *testing.T) {
+	x, two := slices.Repeat([]float32{5}, 9), slices.Repeat([]float32{2}, 9)
+	Add(x, x, two)
+	Mul(x, x, two)
+	Sub(x, two, x)
+	Div(x, x, two)
+	Scale(x, x, 0.5)
+	if !slices.Equal(x, slices.Repeat([]float32{-3}, 9)) {
+		t.Errorf("got %v, want -3", x)
+	}
+}
+
+func TestAxpyDotSum(t *testing.T) {
+	eachLevel(t, func(t *testing.T, r *rand.Rand) {
+		for _, n := range lengths {
+			a, b := floats(t, r, n), floats(t, r, n)
+			checkProduct(t, Dense([]float32{Dot(a, b)}, 1, 1), Dense(a, 1, n), Dense(b, n, 1), 1, nil)
+			checkProduct(t, Dense([]float32{Sum(a)}, 1, 1), Dense(a, 1, n), Matrix{Data: []float32{1}, Rows: n, Cols: 1}, 1, nil)
+			before := slices.Clone(a)
+			Axpy(a, 0.3, b)
+			for i := range a {
+				if want := before[i] + float32(0.3*b[i]); a[i] != want {
+					t.Fatalf("Axpy[%d] of %d is %g, want %g", i, n, a[i], want)
+				}
+			}
+		}
+	})
+}
+
+func TestMaximaFindAnyValueAnywhere(t *testing.T) {
+	eachLevel(t, func(t *testing.T, r *rand.Rand) {
+		if Max(nil) != -inf || MaxAbs(nil) != 0 || MaxAbs16(nil) != 0 {
+			t.Error("wrong maximum of nothing")
+		}
+		x, h := fenced[float32](t, 27), fenced[uint16](t, 27)
+		for at := range x {
+			for _, special := range specials {
+				for i := range x {
+					x[i] = -r.Float32()
+				}
+				x[r.IntN(len(x))], x[at] = minus0, special
+				FloatToHalf(h, x)
+				top, abs := -inf, float32(0)
+				for _, v := range x {
+					top, abs = max(top, v), max(abs, v, -v)
+				}
+				if !same(Max(x), top) || !same(MaxAbs(x), abs) || !same(Float(MaxAbs16(h)), Round(abs)) {
+					t.Fatalf("%v: Max %g, MaxAbs %g, MaxAbs16 %g; want %g and %g", x, Max(x), MaxAbs(x), Float(MaxAbs16(h)), top, abs)
+				}
+			}
+		}
+	})
+}
+
+func TestActivations(t *testing.T) {
+	x := append(slices.Clone(specials), 88.7, 88.8, -87.4, -103, -104.1, 1e20)
+	for v := float32(1e-6); v < 120; v *= 1.002 {
+		x = append(x, v, -v)
+	}
+	const ulp = 0x1p-23
+	cases := []struct {
+		name  string
+		fn    func(dst, x []float32)
+		exact func(x float64) (value, ulps float64)
+	}{
+		{"Exp", Exp, func(x float64) (float64, float64) { return math.Exp(x), 1 }},
+		{"Tanh", Tanh, func(x float64) (float64, float64) { return math.Tanh(x), 2 }},
+		{"SiLU", SiLU, func(x float64) (float64, float64) { return x / (1 + math.Exp(-x)), 2 }},
+		{"GELU", GELU, func(x float64) (float64, float64) {
+			// Rounding u moves e^2u by |2u| ulps, in any float32 implementation.
+			u := math.Sqrt(2/math.Pi) * (x + 0.044715*x*x*x)
+			return x / (1 + math.Exp(-2*u)), 2 + 4*max(0, -u)
+		}},
+	}
+	eachLevel(t, func(t *testing.T, _ *rand.Rand) {
+		for _, c := range cases {
+			got := append(fenced[float32](t, len(x))[:0], x...)
+			c.fn(got, got)
+			for i, v := range x {
+				want, ulps := c.exact(float64(v))
+				slack := 0x1p-149
+				if c.name == "SiLU" || c.name == "GELU" {
+					slack = 1e-36 // the divisor overflows before the result is 0
+				}
+				if !same(got[i], float32(want)) && !(math.Abs(float64(got[i])-want) <= ulps*ulp*math.Abs(want)+slack) {
+					t.Fatalf("%s(%g) = %g, want %g", c.name, v, got[i], want)
+				}
+			}
+		}
+	})
+}
+
+// Calibration rests on these, so a calibrated bundle is the same on a Mac and on Linux.
+func TestInstructionSetsAgreeToTheBit(t *testing.T) {
+	eachLevel(t, func(t *testing.T, r *rand.Rand) {
+		if level == plain {
+			t.Skip("plain Go has no fused multiply-add")
+		}
+		const m, k, n = 13, 603, 70
+		a, b, c := floats(t, r, m*k), floats(t, r, k*n), floats(t, r, m*n)
+		Gemm(0, Dense(c, m, n), Dense(a, m, k), Dense(b, k, n), 0.7, true)
+		results := append(slices.Clone(c), Dot(a, b), Sum(a))
+		for _, fn := range []func(dst, x []float32){Exp, Tanh, GELU, SiLU} {
+			out := make([]float32, len(c))
+			fn(out, c)
+			results = append(results, out...)
+		}
+		if got := crc32.ChecksumIEEE(Bytes(results)); got != 0xbc830517 {
+			t.Errorf("checksum %#x differs from that of the other instruction sets", got)
+		}
+	})
+}
+
+func TestMisuseIsCaughtBeforeTheAssembly(t *testing.T) {
+	long, short := make([]float32, 64), make([]float32, 32, 64)
+	square := Dense(long, 8, 8)
+	for name, fn := range map[string]func(){
+		"short operand":  func() { Add(long, long, short) },
+		"short source":   func() { FloatToHalf(make([]uint16, 64), short) },
+		"short matrix":   func() { Gemm(1, Dense(short, 8, 8), square, square, 1, false) },
+		"wrong shape":    func() { Gemm(1, square, Dense(long, 8, 4), square, 1, false) },
+		"block outside":  func() { square.Block(4, 0, 5, 8) },
+		"short keys":     func() { DotRows(1, Dense(long, 1, 2), Dense(long, 1, 16), HalfMatrix{make([]uint16, 31), 2, 16, 16}) },
+		"missing tables": func() { (&Weights{1, 64, 4, make([]byte, 32), nil, 1}).MatVec(1, short, long) },
+		"short indices":  func() { (&Weights{1, 64, 4, make([]byte, 31), make([]uint16, 16), 1}).MatVec(1, short, long) },
+	} {
+		if panicValue(fn) == nil {
+			t.Errorf("%s: no panic", name)
+		}
+	}
+}
