@@ -32,8 +32,9 @@ func Check(p *Program) error {
 	if err := checkFunctionList(p); err != nil {
 		return err
 	}
+	c := checker{version: p.SpecVersion, finite: map[*byte]int{}}
 	for _, f := range p.Functions {
-		c := checker{version: p.SpecVersion, values: map[string]*Value{}, ops: map[string]bool{}}
+		c.values, c.ops = map[string]*Value{}, map[string]bool{}
 		if err := c.function(f); err != nil {
 			return fmt.Errorf("function %s: %w", f.Name, err)
 		}
@@ -66,6 +67,7 @@ type checker struct {
 	version int
 	values  map[string]*Value // those defined so far
 	ops     map[string]bool
+	finite  map[*byte]int // the start and length of tables already read
 }
 
 func (c *checker) function(f *Function) error {
@@ -233,11 +235,18 @@ func (c *checker) knownOp(op *Op) error {
 			return fmt.Errorf("%s is declared as %v, but is %v", v.Name, v.Type, want[i])
 		}
 	}
-	if table := op.Arg("lut").Const(); table != nil {
-		if i := table.FirstNonFinite(); i >= 0 {
-			return fmt.Errorf("entry %d of its tables is %v", i, table.Float(i))
-		}
+	return c.tables(op.Arg("lut").Const())
+}
+
+// tables reads a palette's tables once, however many ops share them.
+func (c *checker) tables(t *Tensor) error {
+	if t == nil || len(t.Data) == 0 || c.finite[&t.Data[0]] >= len(t.Data) {
+		return nil
 	}
+	if i := t.FirstNonFinite(); i >= 0 {
+		return fmt.Errorf("entry %d of its tables is %v", i, t.Float(i))
+	}
+	c.finite[&t.Data[0]] = len(t.Data)
 	return nil
 }
 

@@ -23,7 +23,10 @@ func (op *Op) Arg(param string) *Value {
 // constant returns the constant bound to a parameter, or else its default.
 func (op *Op) constant(param string) *Tensor {
 	if v := op.Arg(param); v != nil {
-		return v.Const()
+		if t := v.Const(); t != nil && t.Type.Elements() <= maxKnownElements {
+			return t
+		}
+		return nil
 	}
 	if p := opTable[op.Kind].param(param); p != nil && p.fallback != nil && op.Arg("x") != nil {
 		if t, err := p.literal(op, p.fallback(op)); err == nil {
@@ -34,8 +37,8 @@ func (op *Op) constant(param string) *Tensor {
 }
 
 // Ints returns a constant parameter, or its default. It returns nil if there
-// is neither, or if the argument is computed while the model runs. The other
-// accessors return their zero value in those cases.
+// is neither, if the argument is computed while the model runs, or if it has
+// the size of a weight. The other accessors then return their zero value.
 func (op *Op) Ints(param string) []int { return op.constant(param).Ints() }
 
 // Int returns a constant integer parameter; see [Op.Ints].

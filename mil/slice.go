@@ -205,6 +205,8 @@ func boundOf(v *Value, i int) bound {
 				}
 				i -= v.Type.Elements()
 			}
+		default:
+			return bound{v, i, offset}
 		}
 	}
 	return bound{v, i, offset}

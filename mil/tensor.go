@@ -87,16 +87,27 @@ func (t *Tensor) FirstNonFinite() int {
 		return -1
 	}
 	// Both have all exponent bits set, and those lie in the top 16 bits.
-	width, exponent := 2, uint16(0x7c00)
-	if t.Type.DType == FP32 {
-		width, exponent = 4, 0x7f80
+	width, exponent, start := 4, uint16(0x7f80), 0
+	if t.Type.DType == FP16 {
+		width, exponent, start = 2, 0x7c00, finiteHalves(t.Data)
 	}
-	for end := width; end <= len(t.Data); end += width {
+	for end := start + width; end <= len(t.Data); end += width {
 		if binary.LittleEndian.Uint16(t.Data[end-2:])&exponent == exponent {
 			return end/width - 1
 		}
 	}
 	return -1
+}
+
+// finiteHalves returns how many leading bytes hold only finite fp16 values,
+// taking four at a time: adding 1 to a full exponent carries into the sign bit.
+func finiteHalves(data []byte) int {
+	const lanes = 0x0001_0001_0001_0001
+	rest := data
+	for len(rest) >= 8 && (binary.LittleEndian.Uint64(rest)&(0x7c00*lanes)+0x0400*lanes)&(0x8000*lanes) == 0 {
+		rest = rest[8:]
+	}
+	return len(data) - len(rest)
 }
 
 // literal turns a Go value into a scalar or a vector. Floats take the type
