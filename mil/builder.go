@@ -155,7 +155,7 @@ func (b *Builder) bind(op *Op, args Args) ([]Type, error) {
 	for i := range def.params {
 		p := &def.params[i]
 		arg, given := args[p.name]
-		if !given && p.fallback != nil && op.Arg("x") != nil {
+		if !given && p.fallback != nil {
 			arg, given = p.fallback(op), true
 		}
 		if !given {

@@ -87,12 +87,7 @@ func inferConv(op *Op) ([]Type, error) {
 	return result(op.dtype("x"), shape)
 }
 
-func zeroBias(op *Op) any {
-	if op.Arg("weight") == nil {
-		return 0 // the missing weight is reported
-	}
-	return make([]float32, max(0, first(op.shape("weight"))))
-}
+func zeroBias(op *Op) any { return make([]float32, max(0, first(op.shape("weight")))) }
 
 func inferLinear(op *Op) ([]Type, error) {
 	x, weight := op.shape("x"), op.shape("weight")

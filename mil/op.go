@@ -28,7 +28,7 @@ func (op *Op) constant(param string) *Tensor {
 		}
 		return nil
 	}
-	if p := opTable[op.Kind].param(param); p != nil && p.fallback != nil && op.Arg("x") != nil {
+	if p := opTable[op.Kind].param(param); p != nil && p.fallback != nil {
 		if t, err := p.literal(op, p.fallback(op)); err == nil {
 			return t
 		}
@@ -65,5 +65,13 @@ func first[T any](values []T) (v T) {
 	return v
 }
 
-func (op *Op) shape(param string) []int { return op.Arg(param).Type.Shape }
-func (op *Op) dtype(param string) DType { return op.Arg(param).Type.DType }
+// argType returns the zero type for a missing argument.
+func (op *Op) argType(param string) Type {
+	if v := op.Arg(param); v != nil {
+		return v.Type
+	}
+	return Type{}
+}
+
+func (op *Op) shape(param string) []int { return op.argType(param).Shape }
+func (op *Op) dtype(param string) DType { return op.argType(param).DType }

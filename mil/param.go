@@ -70,15 +70,10 @@ func (d *opDef) param(name string) *param {
 
 // literal converts a Go value to the type that p wants in op.
 func (p *param) literal(op *Op, value any) (*Tensor, error) {
-	float := FP16
-	if x := op.Arg("x"); x != nil && x.Type.DType == FP32 {
-		float = FP32
+	if dtype := op.dtype(p.like); dtype.IsFloat() {
+		return literal(value, dtype, true)
 	}
-	other := op.Arg(p.like)
-	if other == nil || !other.Type.DType.IsFloat() {
-		return literal(value, float, false)
-	}
-	return literal(value, other.Type.DType, true)
+	return literal(value, FP16, false)
 }
 
 // resultTypes checks op's arguments and infers its results. A default that is
