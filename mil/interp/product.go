@@ -1,0 +1,72 @@
+package interp
+
+import (
+	"slices"
+
+	"github.com/anesplit/anesplit/internal/kernel"
+)
+
+// projection multiplies each row of x [..., Cols] by weights that stay packed.
+type projection struct{ weights *kernel.Weights }
+
+func (projection) follow(n *node, axis int) []int { return rowwise{}.follow(n, axis) }
+
+func (r projection) emit(c *compiler, n *node) view {
+	w, threads := r.weights, len(c.workers)
+	x, dst := c.operand(n, 0), c.scratch(c.shape(n), false)
+	count := elements(x.shape) / w.Cols
+	x = c.asRows(c.reshape(x, []int{count, w.Cols}), false)
+	c.add(step{writes: dst, reads: []view{x}, run: func() error {
+		y := dst.floats(0)[:count*w.Rows]
+		if count == 1 {
+			w.MatVec(threads, y, x.floats(0)[:w.Cols])
+		} else {
+			w.MatMul(threads, kernel.Dense(y, count, w.Rows), x.matrix(0))
+		}
+		roundTo(n.dtype, y)
+		return nil
+	}})
+	return dst
+}
+
+// matrix returns entry i of a stack of matrices for which hasRows holds.
+func (v *view) matrix(i int) kernel.Matrix {
+	batchAxes := len(v.shape) - 2
+	return kernel.Strided(v.floats(v.locate(i, batchAxes)), v.shape[batchAxes], last(v.shape), v.strides[batchAxes])
+}
+
+// stacked broadcasts a stack of matrices to the given batch axes.
+func (v view) stacked(batch []int) view {
+	return v.broadcast(slices.Concat(batch, v.shape[len(v.shape)-2:]))
+}
+
+// matmul multiplies x [..., M, K] by y [..., K, N], or by the transpose of y [..., N, K].
+type matmul struct{ transposeY bool }
+
+func (r matmul) follow(n *node, axis int) []int {
+	switch n.rank() - axis {
+	case 1:
+		return nil
+	case 2:
+		return []int{n.in[0].rank() - 2, whole}
+	}
+	return followBroadcast(n, axis)
+}
+
+func (r matmul) emit(c *compiler, n *node) view {
+	dst, threads := c.scratch(c.shape(n), false), len(c.workers)
+	batch := dst.shape[:n.rank()-2]
+	x, y := c.asRows(c.operand(n, 0), false).stacked(batch), c.asRows(c.operand(n, 1), false).stacked(batch)
+	c.add(step{writes: dst, reads: []view{x, y}, run: func() error {
+		for i := range elements(batch) {
+			right := y.matrix(i)
+			if r.transposeY {
+				right = right.T()
+			}
+			kernel.Gemm(threads, dst.matrix(i), x.matrix(i), right, 1, false)
+		}
+		roundTo(n.dtype, dst.floats(0)[:elements(dst.shape)])
+		return nil
+	}})
+	return dst
+}
