@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // A Backend executes the chunks of a bundle. Core ML is one; package cpu is another.
@@ -72,6 +73,10 @@ func (f Feature) Size() int { return f.Len() * f.Type.Size() }
 
 // String returns text such as "hidden_states fp16[1 1 1536]".
 func (f Feature) String() string { return fmt.Sprintf("%s %s%v", f.Name, f.Type, f.Shape) }
+
+func (f Feature) sameTensor(g Feature) bool {
+	return f.Type == g.Type && slices.Equal(f.Shape, g.Shape)
+}
 
 // DataType is the type of a tensor's elements.
 type DataType string

@@ -1,0 +1,196 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/progress"
+)
+
+// An engine runs a bundle's chunks, and knows which tokens its caches hold.
+type engine struct {
+	bundle *bundle.Bundle
+	feeder feeder
+
+	decode     *pipeline
+	decodeHead head
+	owning     int       // leading decode chunks that a token must pass to enter the caches
+	prefill    *pipeline // nil without prefill chunks
+
+	history []int // the tokens in the caches
+	stale   bool  // the caches hold forgotten tokens, and must be zeroed before use
+	output
+}
+
+// open loads the chunks one after another: side by side, the Neural Engine's compiler is slower.
+// After an error, the caller closes the engine.
+func (e *engine) open(ctx context.Context, backend Backend, usePrefill bool, report progress.Func) (err error) {
+	b := e.bundle
+	if err := e.feeder.open(b); err != nil {
+		return err
+	}
+	e.history = make([]int, 0, b.Model.Context)
+	e.decode = newPipeline(backend, b, 1, e.feeder.decodeFeatures())
+	chunks := b.Decode
+	if usePrefill && len(b.Prefill) > 0 {
+		e.prefill = newPipeline(backend, b, b.Options.Prefill, e.feeder.prefillFeatures(b.Options.Prefill))
+		chunks = slices.Concat(chunks, b.Prefill[:e.owningPrefill()])
+	}
+	for i, chunk := range chunks {
+		report.Report(progress.Event{Stage: "loading", Done: int64(i), Total: int64(len(chunks))})
+		p := e.decode
+		if i >= len(b.Decode) {
+			p = e.prefill
+		}
+		if err := p.add(ctx, chunk); err != nil {
+			return err
+		}
+	}
+	report.Report(progress.Event{Stage: "loading", Done: int64(len(chunks)), Total: int64(len(chunks))})
+	if e.decodeHead, err = e.decode.head(); err != nil {
+		return err
+	}
+	e.owning = e.decode.owning()
+	return e.keepPrefillKV()
+}
+
+func (e *engine) close() error {
+	return errors.Join(e.decode.close(), e.prefill.close(), e.feeder.close())
+}
+
+// forget empties the caches.
+func (e *engine) forget() {
+	e.stale = e.stale || len(e.history) > 0
+	e.history, e.valid = e.history[:0], false
+}
+
+// spoiled passes on an error after which the caches cannot be trusted.
+func (e *engine) spoiled(err error) error {
+	if err != nil {
+		e.forget()
+		e.stale = true
+	}
+	return err
+}
+
+// freshen zeroes stale caches. The masks hide old rows, but not a NaN in one.
+func (e *engine) freshen() error {
+	if e.stale {
+		for _, cache := range e.decode.caches {
+			if err := clearCache(cache); err != nil {
+				return err
+			}
+		}
+		e.stale = false
+	}
+	return nil
+}
+
+// step appends one token. Unless predict is set, it skips the chunks that own no K/V.
+func (e *engine) step(ctx context.Context, id int, predict bool) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	position, count := len(e.history), e.owning
+	if predict {
+		count = len(e.decode.stages)
+	}
+	e.valid = false
+	if err := errors.Join(e.freshen(), e.feeder.feedDecode(e.decode, id, position)); err != nil {
+		return err
+	}
+	// A step is short, and stopping halfway would leave the chunks' caches out of step.
+	if err := e.decode.run(context.Background(), count, 1, predict); err != nil {
+		return e.spoiled(err)
+	}
+	e.history = append(e.history, id)
+	if !predict {
+		return nil
+	}
+	return e.spoiled(e.read(e.decodeHead, e.bundle.Model.Vocab, position))
+}
+
+// feed appends tokens by the quickest way, and predicts after the last.
+func (e *engine) feed(ctx context.Context, ids []int) error {
+	if n := e.prefillable(len(ids)); n > 0 && len(e.history) == 0 {
+		if err := e.runPrefill(ctx, ids[:n], false); err != nil {
+			return err
+		}
+		ids = ids[n:]
+	}
+	for i, id := range ids {
+		if err := e.step(ctx, id, i == len(ids)-1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// evaluate appends tokens through the decode chunks, and hands each position's logits to visit.
+func (e *engine) evaluate(ctx context.Context, ids []int, visit func(position int, logits []float32) error) error {
+	if !e.decodeHead.logits {
+		return errNoLogits
+	}
+	for _, id := range ids {
+		if err := e.step(ctx, id, true); err != nil {
+			return err
+		}
+		if err := visit(len(e.history)-1, e.widened()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readPrompt makes the caches hold exactly prompt, with a prediction after it, and returns how
+// many tokens that took computing.
+func (e *engine) readPrompt(ctx context.Context, prompt []int, visit func(int, []float32) error) (int, error) {
+	if visit != nil {
+		e.forget()
+		return len(prompt), e.evaluate(ctx, prompt, visit)
+	}
+	if e.valid && slices.Equal(e.history, prompt) {
+		return 0, nil
+	}
+	shared := 0
+	for shared < min(len(e.history), len(prompt)-1) && e.history[shared] == prompt[shared] {
+		shared++
+	}
+	// Prefill starts at position 0 only, and beats decoding most of the same tokens.
+	if 4*shared < e.prefillable(len(prompt)) {
+		shared = 0
+	}
+	if err := e.rewind(shared); err != nil {
+		return 0, err
+	}
+	rest := prompt[len(e.history):]
+	return len(rest), e.feed(ctx, rest)
+}
+
+// rewind keeps the first n tokens if it can, and otherwise none: once a position has fallen out
+// of a sliding cache, an earlier window cannot be restored.
+func (e *engine) rewind(n int) error {
+	steps := len(e.history) - n
+	if steps == 0 {
+		return nil
+	}
+	for _, cache := range e.decode.caches {
+		if !slides(cache.feature) {
+			continue // later rows are masked, and overwritten in their turn
+		}
+		if n == 0 || len(e.history) > e.bundle.Model.Window {
+			n = 0
+			break
+		}
+		if err := unslide(cache, steps); err != nil {
+			return e.spoiled(err)
+		}
+	}
+	if n == 0 {
+		e.forget()
+	}
+	e.history, e.valid = e.history[:n], false
+	return nil
+}

@@ -1,0 +1,225 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/textfile"
+)
+
+const remedy = "copy the bundle again, or convert the model again"
+
+// A value is a tensor that the host holds: an input that it writes, a chunk's output, or a cache.
+type value struct {
+	feature Feature
+	buffer  Buffer // nil while nothing reads it
+	next    Buffer // a cache's other buffer, unless the backend updates in place
+	reader  int    // the first stage that reads it, or noReader
+	kept    bool   // it is, or goes into, a cache: every run must produce it
+	result  bool   // the host reads it after a run of all the stages
+}
+
+const noReader = math.MaxInt
+
+// A stage is a loaded chunk, bound to values.
+type stage struct {
+	name            string
+	chunk           Chunk
+	inputs, outputs []*value
+	in, out         []Buffer // scratch for Predict's arguments
+	elapsed         time.Duration
+}
+
+// A pipeline is the decode chunks or the prefill chunks, wired together.
+type pipeline struct {
+	backend Backend
+	bundle  *bundle.Bundle
+	rows    int // tokens in one run
+
+	stages []*stage
+	host   map[string]*value // what the host can provide
+	latest map[string]*value // what an input port reads
+	caches []*value
+	values []*value // all of them
+}
+
+func newPipeline(backend Backend, b *bundle.Bundle, rows int, inputs []Feature) *pipeline {
+	p := &pipeline{backend: backend, bundle: b, rows: rows, host: map[string]*value{}, latest: map[string]*value{}}
+	for _, f := range inputs {
+		p.host[f.Name] = p.define(f)
+	}
+	return p
+}
+
+func (p *pipeline) define(f Feature) *value {
+	v := &value{feature: f, reader: noReader}
+	p.latest[f.Name], p.values = v, append(p.values, v)
+	return v
+}
+
+func (p *pipeline) allocate(v *value) (err error) {
+	if v.buffer == nil {
+		v.buffer, err = p.backend.NewBuffer(v.feature)
+	}
+	return err
+}
+
+func chunkFile(b *bundle.Bundle, c *bundle.Chunk) (ChunkFile, error) {
+	file := ChunkFile{Name: c.Name}
+	if path := b.Path(c.Package()); textfile.Exists(path) {
+		file.Package = path
+	}
+	if path := b.Path(c.Compiled()); textfile.Exists(path) {
+		file.Compiled = path
+	}
+	if file.Package == "" && file.Compiled == "" {
+		return file, badinput.Errorf("%s is missing; %s", b.Path(c.Package()), remedy)
+	}
+	return file, nil
+}
+
+// add loads a chunk and wires it after the others.
+func (p *pipeline) add(ctx context.Context, spec bundle.Chunk) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	file, err := chunkFile(p.bundle, &spec)
+	if err != nil {
+		return err
+	}
+	chunk, err := p.backend.Load(ctx, file)
+	if err != nil {
+		return fmt.Errorf("%s: %w", spec.Name, err)
+	}
+	s := &stage{name: spec.Name, chunk: chunk}
+	s.in, s.out = make([]Buffer, len(chunk.Inputs())), make([]Buffer, len(chunk.Outputs()))
+	if err := p.bind(s, &spec); err != nil {
+		return errors.Join(fmt.Errorf("%s: %w", spec.Name, err), chunk.Close())
+	}
+	p.stages = append(p.stages, s)
+	return nil
+}
+
+func (p *pipeline) bind(s *stage, spec *bundle.Chunk) error {
+	if p.bundle.Foreign() {
+		if err := spec.Adopt(portsOf(s.chunk.Inputs()), portsOf(s.chunk.Outputs())); err != nil {
+			return err
+		}
+	}
+	if err := checkInterface(s.chunk, spec); err != nil {
+		return err
+	}
+	for _, f := range s.chunk.Inputs() {
+		port, _ := findPort(spec.Inputs, f.Name)
+		v, err := p.bindInput(port, f)
+		if err != nil {
+			return err
+		}
+		s.inputs = append(s.inputs, v)
+	}
+	for _, f := range s.chunk.Outputs() {
+		port, listed := findPort(spec.Outputs, f.Name)
+		v := &value{reader: noReader} // an extra output, which nobody reads
+		switch {
+		case port.IsCache() && p.latest[port.Value] != nil:
+			v = p.latest[port.Value]
+		case listed:
+			v = p.define(Feature{port.Value, f.Type, f.Shape})
+		}
+		s.outputs = append(s.outputs, v)
+	}
+	return nil
+}
+
+func (p *pipeline) bindInput(port bundle.Port, f Feature) (*value, error) {
+	v := p.latest[port.Value]
+	switch {
+	case port.IsCache():
+		return p.addCache(Feature{port.Value, f.Type, f.Shape})
+	case v == nil:
+		return nil, badinput.Errorf("it takes %s, which neither the host nor an earlier chunk provides; %s", f, remedy)
+	case !v.feature.sameTensor(f):
+		return nil, badinput.Errorf("it takes %s, but the bundle provides %s; %s", f, v.feature, remedy)
+	}
+	v.reader = min(v.reader, len(p.stages))
+	return v, p.allocate(v)
+}
+
+func (p *pipeline) addCache(f Feature) (*value, error) {
+	rows := p.bundle.Model.CacheRows(slides(f))
+	if f.Type != Float16 || len(f.Shape) != 4 || f.Shape[2] != rows {
+		return nil, badinput.Errorf("%s is not an fp16 cache of shape [slots heads %d width]; %s", f, rows, remedy)
+	}
+	v := p.define(f)
+	v.kept, p.caches = true, append(p.caches, v)
+	err := p.allocate(v)
+	if err == nil && !p.backend.UpdatesInPlace() {
+		v.next, err = p.backend.NewBuffer(f)
+	}
+	return v, err
+}
+
+// owning returns how many stages must run to fill the caches.
+func (p *pipeline) owning() int {
+	for i, s := range slices.Backward(p.stages) {
+		if slices.ContainsFunc(s.outputs, func(v *value) bool { return v.kept }) {
+			return i + 1
+		}
+	}
+	return 0
+}
+
+// run executes the first count stages on so many real tokens. Without results, the token and
+// the logits are not asked for, which lets a backend skip the head.
+func (p *pipeline) run(ctx context.Context, count, tokens int, results bool) error {
+	for _, s := range p.stages[:count] {
+		for i, v := range s.inputs {
+			s.in[i] = v.buffer
+		}
+		for i, v := range s.outputs {
+			switch {
+			case v.next != nil:
+				s.out[i] = v.next
+			case v.kept || v.reader < count || v.result && results:
+				s.out[i] = v.buffer
+			default:
+				s.out[i] = nil
+			}
+		}
+		start := time.Now()
+		if err := s.chunk.Predict(ctx, s.in, s.out, tokens); err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+		s.elapsed += time.Since(start)
+	}
+	for _, v := range p.caches {
+		if v.next != nil {
+			v.buffer, v.next = v.next, v.buffer
+		}
+	}
+	return nil
+}
+
+func (p *pipeline) close() error {
+	if p == nil {
+		return nil
+	}
+	var err error
+	for _, s := range p.stages {
+		err = errors.Join(err, s.chunk.Close())
+	}
+	for _, v := range p.values {
+		for _, buffer := range []Buffer{v.buffer, v.next} {
+			if buffer != nil {
+				err = errors.Join(err, buffer.Close())
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,55 @@
+package runtime
+
+import (
+	"context"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/chat"
+)
+
+// ErrNoTemplate is wrapped by the error of EncodeChat and Chat when the bundle has no chat
+// template, as a base model does not. Encode makes such a model's prompts.
+var ErrNoTemplate = chat.ErrNoTemplate
+
+// A Message is one turn of a conversation.
+type Message struct {
+	Role    string // "system", "user" or "assistant"
+	Content string
+}
+
+// Encode tokenizes plain text. The result starts with exactly one BOS token if the model uses
+// one, whether or not the text spells it out.
+func (m *Model) Encode(text string) ([]int, error) {
+	format, err := m.format()
+	if err != nil {
+		return nil, err
+	}
+	return format.Text(text), nil
+}
+
+// EncodeChat applies the model's chat template and tokenizes the result, which ends where the
+// assistant's answer begins.
+func (m *Model) EncodeChat(messages []Message) ([]int, error) {
+	format, err := m.format()
+	if err != nil {
+		return nil, err
+	}
+	if !format.HasTemplate() {
+		return nil, badinput.Wrap(ErrNoTemplate)
+	}
+	var conversation chat.Conversation
+	for _, message := range messages {
+		conversation.Messages = append(conversation.Messages, chat.Message{Role: message.Role, Content: message.Content})
+	}
+	return format.Prompt(conversation)
+}
+
+// Chat answers the last of the messages: it is EncodeChat and then Generate. To go on with the
+// conversation, append the answer and the next question and call it again; only they are computed.
+func (m *Model) Chat(ctx context.Context, messages []Message, opts GenerateOptions, stream func(Token) error) (*Result, error) {
+	prompt, err := m.EncodeChat(messages)
+	if err != nil {
+		return &Result{Stop: Interrupted}, err
+	}
+	return m.Generate(ctx, prompt, opts, stream)
+}
