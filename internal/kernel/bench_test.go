@@ -62,7 +62,7 @@ func BenchmarkHead(b *testing.B) {
 func BenchmarkMatMul(b *testing.B) {
 	r := newRand()
 	w := randomWeights(b, r, 1024, 1536, 4, 32)
-	for _, n := range []int{minBatch - 1, minBatch, 32, 512} {
+	for _, n := range []int{4, 16, 32, 512} {
 		x, y := floats(b, r, n*w.Cols), floats(b, r, n*w.Rows)
 		flops := 2 * n * w.Rows * w.Cols
 		compare(b, fmt.Sprintf("%d-tokens-first", n), flops, "flop", func() { w.MatMul(1, Dense(y, n, w.Rows), Dense(x, n, w.Cols)) })

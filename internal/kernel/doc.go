@@ -5,11 +5,12 @@
 // Each loop exists in plain Go and, where it is hot, in assembly for AVX2,
 // AVX-512 or NEON. The fastest that the CPU supports is chosen at start-up.
 //
-// Conversions, [Elementwise], [Axpy], [Max] and [MaxAbs] give the
-// same bits on every CPU, apart from the payload of a NaN. [Dot], [Sum],
-// [Gemm] and the activations give the same bits on AVX2, AVX-512 and
-// NEON; plain Go differs in the last places. The products over fp16 and
-// palettized data may differ between any two. No result depends on the thread count.
+// No result depends on the thread count. Between CPUs:
+//   - conversions, [Elementwise], [Axpy] and the maxima give the same bits
+//     everywhere, apart from the payload of a NaN;
+//   - [Dot], [Sum], [Gemm] and the activations give the same bits on AVX2,
+//     AVX-512 and NEON, while plain Go differs in the last places;
+//   - the products over fp16 and palettized data may differ in the last places.
 //
 // The first slice argument sets the length. A shorter one beside it, like a
 // mismatched shape, is a programming error and panics.

@@ -1,7 +1,5 @@
 package kernel
 
-import "sync"
-
 // A product is cut as in Goto and van de Geijn's GEMM. A block of b is packed
 // into panels that stay in the L2 cache, and tileRows rows of a, which stay in
 // L1, sweep over them, one register tile of c at a time.
@@ -20,7 +18,7 @@ const (
 	minParallelWork = 1 << 17
 )
 
-// tileCols is the width of the register tile, and colBlock that of a packed block of b.
+// blockWidths gives the width of the register tile, and of a packed block of b.
 func blockWidths() (tileCols, colBlock int) {
 	if level == avx512 {
 		return maxTileCols, maxColBlock
@@ -58,18 +56,6 @@ var (
 	gemms         pool[gemm]
 	gemmScratches pool[gemmScratch]
 )
-
-// pool is a typed sync.Pool.
-type pool[T any] struct{ free sync.Pool }
-
-func (p *pool[T]) get() *T {
-	if x, ok := p.free.Get().(*T); ok {
-		return x
-	}
-	return new(T)
-}
-
-func (p *pool[T]) put(x *T) { p.free.Put(x) }
 
 func multiply(threads int, c Matrix, a, b operand, alpha float32, accumulate bool) {
 	if a.Rows != c.Rows || b.Cols != c.Cols || a.Cols != b.Rows {

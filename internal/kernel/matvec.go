@@ -3,62 +3,66 @@ package kernel
 // nibbleBlock is the number of columns per step of dotNibblesSIMD.
 const nibbleBlock = 64
 
-// MatVec sets y [Rows] = w * x [Cols], accumulating in float32. They must not overlap.
-func (w *Weights) MatVec(threads int, y, x []float32) {
-	w.check()
-	y, x = prefix(y, w.Rows), prefix(x, w.Cols)
-	if w.Rows == 0 || w.Cols == 0 {
-		clear(y)
-		return
-	}
-	m := matVecs.get()
-	m.w, m.y, m.x = *w, y, x
-	if m.byNibbles() && level != plain {
-		m.shuffled = resize(m.shuffled, w.Cols)
-		shuffleForNibbles(m.shuffled, x)
-	}
-	// Long runs keep the prefetcher ahead; several a worker even out their speeds.
-	work := max(minParallelWork/2, min(w.Rows*w.Cols/(4*Threads(threads)), 1<<20))
-	m.taskRows = roundUp(ceilDiv(work, w.Cols), 16) // whole cache lines of y
-	run(threads, ceilDiv(w.Rows, m.taskRows), m)
-	*m = matVec{shuffled: m.shuffled}
-	matVecs.put(m)
-}
-
-// matVec is one product, as tasks of taskRows rows.
+// matVec is the product of weights with a few vectors, as tasks of taskRows
+// rows. Those stay in the cache from one vector to the next.
 type matVec struct {
 	w        Weights
-	y, x     []float32
-	shuffled []float32
+	y        Matrix
+	x        []float32 // [n, Cols], aligned, in the order that the kernel wants
+	results  []float32 // [n, Rows], if y's rows are not contiguous
 	taskRows int
 }
 
 var matVecs pool[matVec]
 
-func (m *matVec) byNibbles() bool { return m.w.Bits == 4 && m.w.Cols%nibbleBlock == 0 }
+func (w *Weights) eachVector(threads int, y, x Matrix) {
+	m := matVecs.get()
+	m.w, m.y, m.x = *w, y, resize(m.x, x.Rows*x.Cols)
+	Copy(Dense(m.x, x.Rows, x.Cols), x)
+	if w.byNibbles() && level != plain {
+		shuffleForNibbles(m.x)
+	}
+	if y.ColStride != 1 {
+		m.results = resize(m.results, y.Rows*y.Cols)
+		m.y = Dense(m.results, y.Rows, y.Cols)
+	}
+	// Long runs keep the prefetcher ahead; several a worker even out their speeds.
+	const maxTaskBits = 8 * 256 << 10
+	work := max(minParallelWork/2, min(w.Rows*w.Cols/(4*Threads(threads)), maxTaskBits/w.Bits))
+	m.taskRows = roundUp(ceilDiv(work, w.Cols), 16) // whole cache lines of y
+	run(threads, ceilDiv(w.Rows, m.taskRows), m)
+	if y.ColStride != 1 {
+		Copy(y, m.y)
+	}
+	*m = matVec{x: m.x, results: m.results}
+	matVecs.put(m)
+}
 
 func (m *matVec) do(_, task int) {
 	w, first := &m.w, task*m.taskRows
-	y := m.y[first:min(first+m.taskRows, w.Rows)]
-	switch {
-	case w.Bits == 16:
-		dotHalves(y, Uint16s(w.Data)[first*w.Cols:], w.Cols, m.x)
-	case !m.byNibbles():
-		dotDecoded(y, w, first, m.x)
-	case level == plain:
-		dotNibblesPlain(y, w, first, m.x)
-	default:
-		group, left := first/w.GroupSize, w.GroupSize-first%w.GroupSize
-		dotNibblesSIMD(&y[0], &w.Data[first*w.Cols/2], &m.shuffled[0], &w.Tables[group*16], len(y), w.Cols, left, w.GroupSize)
+	for i := range m.y.Rows {
+		y, x := m.y.Row(i)[first:min(first+m.taskRows, w.Rows)], m.x[i*w.Cols:][:w.Cols]
+		switch {
+		case w.Bits == 16:
+			dotHalves(y, Uint16s(w.Data)[first*w.Cols:], w.Cols, x)
+		case !w.byNibbles():
+			dotDecoded(y, w, first, x)
+		case level == plain:
+			dotNibblesPlain(y, w, first, x)
+		default:
+			group, left := first/w.GroupSize, w.GroupSize-first%w.GroupSize
+			dotNibblesSIMD(&y[0], &w.Data[first*w.Cols/2], &x[0], &w.Tables[group*16], len(y), w.Cols, left, w.GroupSize)
+		}
 	}
 }
 
 // shuffleForNibbles puts x in the order in which the assembly meets the
 // indices. That takes one nibble from each of 16 bytes (with AVX-512, of 16
 // pairs of bytes) at a time. Shuffling x once saves doing so for every row.
-func shuffleForNibbles(dst, x []float32) {
+func shuffleForNibbles(x []float32) {
 	for at := 0; at < len(x); at += nibbleBlock {
-		to, from := (*[nibbleBlock]float32)(dst[at:]), (*[nibbleBlock]float32)(x[at:])
+		to := (*[nibbleBlock]float32)(x[at:])
+		from := *to
 		if level == avx512 {
 			for i := range 16 {
 				to[i], to[16+i], to[32+i], to[48+i] = from[4*i], from[4*i+1], from[4*i+2], from[4*i+3]

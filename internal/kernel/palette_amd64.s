@@ -100,12 +100,6 @@ TEXT ·dotNibblesAVX512(SB), NOSPLIT, $0-64
 	MOVQ group+56(FP), R11
 	LEAQ (DX)(CX*4), CX
 
-	// The high half of a product is a right shift, and on Zen it does not
-	// compete with VPERMPS for a port.
-	SPLAT(1<<12, X12, Z12)
-	SPLAT(1<<8, X13, Z13)
-	SPLAT(1<<4, X14, Z14)
-
 row:
 	VCVTPH2PS (R8), Z15
 	ZERO4(Y0, Y1, Y2, Y3)
@@ -114,9 +108,9 @@ row:
 block:
 	PREFETCHT0 AHEAD(SI)
 	VPMOVZXWD  (SI), Z4
-	VPMULHUW   Z12, Z4, Z5
-	VPMULHUW   Z13, Z4, Z6
-	VPMULHUW   Z14, Z4, Z7
+	VPSRLD     $4, Z4, Z5
+	VPSRLD     $8, Z4, Z6
+	VPSRLD     $12, Z4, Z7
 	NIBBLE(Z4, 0, Z0)
 	NIBBLE(Z5, 64, Z1)
 	NIBBLE(Z6, 128, Z2)

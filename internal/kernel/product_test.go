@@ -109,7 +109,7 @@ func TestWeights(t *testing.T) {
 				w.MatVec(0, y, x)
 				checkProduct(t, Dense(y, w.Rows, 1), dense, Dense(x, w.Cols, 1), 1, nil)
 
-				for _, n := range []int{2, minBatch, minBatch + 1} {
+				for _, n := range []int{2, w.minBatch() - 1, w.minBatch()} {
 					in, out := randomMatrix(t, r, n, w.Cols), randomMatrix(t, r, n, w.Rows)
 					w.MatMul(0, out, in)
 					checkProduct(t, out, in, dense.T(), 1, nil)
@@ -169,7 +169,7 @@ func TestAttention(t *testing.T) {
 // The sizes here are large enough to be cut into tasks.
 func TestResultsDoNotDependOnThreads(t *testing.T) {
 	eachLevel(t, func(t *testing.T, r *rand.Rand) {
-		const n, rows, cols = 8, 600, 320
+		const n, rows, cols = 12, 400, 320
 		x, p := Dense(floats(t, r, n*cols), n, cols), Dense(floats(t, r, n*rows), n, rows)
 		cache, wide := randomCache(t, r, rows, cols)
 		check := func(a, b Matrix, product func(threads int, c Matrix)) {

@@ -15,7 +15,17 @@ type Weights struct {
 
 // minBatch is the number of vectors from which widening the weights once, for
 // a GEMM, beats a matrix-vector product for each.
-const minBatch = 8
+func (w *Weights) minBatch() int {
+	switch {
+	case w.Bits == 16, w.byNibbles() && level == avx512:
+		return 15
+	case w.byNibbles():
+		return 10
+	}
+	return 6
+}
+
+func (w *Weights) byNibbles() bool { return w.Bits == 4 && w.Cols%nibbleBlock == 0 }
 
 // check panics unless the fields of w agree.
 func (w *Weights) check() {
@@ -56,30 +66,18 @@ func (w *Weights) Widen(dst []float32, first, count int) {
 func (w *Weights) MatMul(threads int, y, x Matrix) {
 	w.check()
 	x.check()
-	if x.Rows >= minBatch || w.Rows == 0 || w.Cols == 0 {
-		multiply(threads, y, operand{Matrix: x}, w.operand().transposed(), 1, false)
-		return
-	}
+	y.check()
 	if y.Rows != x.Rows || y.Cols != w.Rows || x.Cols != w.Cols {
 		panic(shapeMismatch)
 	}
-	v := vectors.get()
-	*v = resize(*v, w.Cols+w.Rows)
-	in, out := (*v)[:w.Cols], (*v)[w.Cols:]
-	for i := range x.Rows {
-		Copy(Dense(in, 1, w.Cols), x.Block(i, 0, 1, w.Cols))
-		w.MatVec(threads, out, in)
-		Copy(y.Block(i, 0, 1, w.Rows), Dense(out, 1, w.Rows))
+	if x.Rows >= w.minBatch() || min(x.Rows, w.Rows, w.Cols) == 0 {
+		multiply(threads, y, operand{Matrix: x}, w.operand().transposed(), 1, false)
+	} else {
+		w.eachVector(threads, y, x)
 	}
-	vectors.put(v)
 }
 
-var vectors pool[[]float32]
-
-// resize returns a slice of n values, which are arbitrary, reusing s if it can.
-func resize(s []float32, n int) []float32 {
-	if cap(s) < n {
-		return make([]float32, roundUp(n, 1024))[:n] // such sizes start on a cache line
-	}
-	return s[:n]
+// MatVec sets y [Rows] = w * x [Cols], accumulating in float32. They must not overlap.
+func (w *Weights) MatVec(threads int, y, x []float32) {
+	w.MatMul(threads, Dense(y, 1, w.Rows), Dense(x, 1, w.Cols))
 }

@@ -1,0 +1,23 @@
+package kernel
+
+import "sync"
+
+// pool is a typed sync.Pool.
+type pool[T any] struct{ free sync.Pool }
+
+func (p *pool[T]) get() *T {
+	if x, ok := p.free.Get().(*T); ok {
+		return x
+	}
+	return new(T)
+}
+
+func (p *pool[T]) put(x *T) { p.free.Put(x) }
+
+// resize returns a slice of n values, which are arbitrary, reusing s if it can.
+func resize(s []float32, n int) []float32 {
+	if cap(s) < n {
+		return make([]float32, roundUp(n, 1024))[:n] // such sizes start on a cache line
+	}
+	return s[:n]
+}
