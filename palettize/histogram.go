@@ -11,10 +11,10 @@ const (
 	bins    = 1 << 16
 	zeroBin = bins / 2 // the first bin of the weights that are not negative
 
-	// A tally packs a bin's count above the sum of its weights' places within it,
-	// 16 bits each, so that one addition records both.
-	countShift = 40
-	maxTally   = 1<<(64-countShift) - 1
+	// A bin's tally is the sum of tallyUnit + key over its weights. One addition
+	// thus records both their count and their places within the bin.
+	tallyUnit = 1 << 41
+	maxTally  = 1 << 21 // weights, up to which the two can be told apart
 )
 
 // A ruler maps weights to 32-bit keys, in order. The upper half of a key is the
@@ -36,7 +36,7 @@ func newRuler(values []float32, bits int) ruler {
 		}
 	}
 	exponent := min(max((sum+count/2)/count+1, lowest), highest)
-	return ruler{knee: math.Float32frombits(uint32(exponent) << 23), shift: uint32(max(bits-3, 0))}
+	return ruler{knee: math.Float32frombits(uint32(exponent) << 23), shift: uint32(max(bits-4, 0))}
 }
 
 // reach returns the bins on each side of zero that magnitudes up to peak fall in.
@@ -117,15 +117,21 @@ func (h *histogram) quick(p *points, g *group, bits int, importance []float64) (
 
 func tally(tallies *[bins]uint64, keys []uint32) {
 	_ = tallies[0]
-	for ; len(keys) >= 4; keys = keys[4:] {
-		a, b, c, d := keys[0], keys[1], keys[2], keys[3]
-		tallies[a>>16] += 1<<countShift + uint64(uint16(a))
-		tallies[b>>16] += 1<<countShift + uint64(uint16(b))
-		tallies[c>>16] += 1<<countShift + uint64(uint16(c))
-		tallies[d>>16] += 1<<countShift + uint64(uint16(d))
+	// Loading keys ahead of the stores, which might alias them, nearly doubles the speed.
+	for ; len(keys) >= 8; keys = keys[8:] {
+		a, b, c, d := uint64(keys[0]), uint64(keys[1]), uint64(keys[2]), uint64(keys[3])
+		e, f, g, h := uint64(keys[4]), uint64(keys[5]), uint64(keys[6]), uint64(keys[7])
+		tallies[a>>16] += tallyUnit + a
+		tallies[b>>16] += tallyUnit + b
+		tallies[c>>16] += tallyUnit + c
+		tallies[d>>16] += tallyUnit + d
+		tallies[e>>16] += tallyUnit + e
+		tallies[f>>16] += tallyUnit + f
+		tallies[g>>16] += tallyUnit + g
+		tallies[h>>16] += tallyUnit + h
 	}
 	for _, key := range keys {
-		tallies[key>>16] += 1<<countShift + uint64(uint16(key))
+		tallies[key>>16] += tallyUnit + uint64(key)
 	}
 }
 
@@ -153,12 +159,14 @@ func weigh(moments *[bins]moment, keys []uint32, values []float32, importance []
 func (h *histogram) collectTallies(p *points, r ruler, reach int) (blur float64) {
 	p.reset(2 * reach)
 	for bin := zeroBin - reach; bin < zeroBin+reach; bin++ {
-		t := h.tallies[uint16(bin)]
+		t := int64(h.tallies[uint16(bin)])
 		if t == 0 {
 			continue
 		}
 		h.tallies[uint16(bin)] = 0
-		count, places := int64(t>>countShift), int64(t&(1<<countShift-1))
+		unit := tallyUnit + int64(bin)<<16
+		count := int64(float64(t)/float64(unit) + 0.5) // the places add less than 1/16
+		places := t - count*unit
 		n, sign := bin-zeroBin, 1.0
 		if n < 0 { // the keys of negative weights are complemented
 			n, sign, places = ^n, -1, count*0xffff-places

@@ -23,3 +23,16 @@ func roundInt8(dst []byte, values []float32, factor float32) {
 	done := roundInt8Fast(dst[:len(values)], values, factor)
 	roundInt8Go(dst[done:], values[done:], factor)
 }
+
+// findExtremes writes the value of largest magnitude in each ScaleGroup.
+func findExtremes(dst, values []float32) {
+	done := extremesFast(dst, values)
+	extremesGo(dst[done/ScaleGroup:], values[done:])
+}
+
+// roundGroups writes zero plus each value times its group's factor, rounded half
+// to even and clamped to [0, 2*zero).
+func roundGroups(dst []uint8, values, factors []float32, zero int32) {
+	done := roundGroupsFast(dst[:len(values)], values, factors, zero)
+	roundGroupsGo(dst[done:], values[done:], factors[done/ScaleGroup:], zero)
+}

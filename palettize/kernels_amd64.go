@@ -43,6 +43,20 @@ func roundInt8Fast(dst []byte, values []float32, factor float32) (done int) {
 	return done
 }
 
+func extremesFast(dst, values []float32) (done int) {
+	if done = whole(len(values), ScaleGroup); done > 0 {
+		extremesAVX2(&dst[0], &values[0], done)
+	}
+	return done
+}
+
+func roundGroupsFast(dst []uint8, values, factors []float32, zero int32) (done int) {
+	if done = whole(len(values), ScaleGroup); done > 0 {
+		roundGroupsAVX2(&dst[0], &values[0], done, &factors[0], zero)
+	}
+	return done
+}
+
 //go:noescape
 func keysAVX2(dst *uint32, values *float32, n int, knee float32, shift uint32) (peak uint32)
 
@@ -54,3 +68,9 @@ func pack4AVX2(dst, indices *uint8, n int)
 
 //go:noescape
 func roundInt8AVX2(dst *byte, values *float32, n int, factor float32)
+
+//go:noescape
+func extremesAVX2(dst, values *float32, n int)
+
+//go:noescape
+func roundGroupsAVX2(dst *uint8, values *float32, n int, factors *float32, zero int32)

@@ -19,6 +19,16 @@
 	VPACKSSWB Y2, Y0, Y0 \
 	VPERMD    Y0, order, Y0
 
+// LARGEST leaves the largest unsigned integer of y, whose lower half is x, in AX.
+#define LARGEST(x, y) \
+	VEXTRACTI128 $1, y, X1    \
+	VPMAXUD      X1, x, x     \
+	VPSHUFD      $0x4e, x, X1 \
+	VPMAXUD      X1, x, x     \
+	VPSHUFD      $0xb1, x, X1 \
+	VPMAXUD      X1, x, x     \
+	VMOVD        x, AX
+
 // func keysAVX2(dst *uint32, values *float32, n int, knee float32, shift uint32) (peak uint32)
 TEXT ·keysAVX2(SB), NOSPLIT, $0-36
 	MOVQ         dst+0(FP), DI
@@ -45,14 +55,8 @@ loop:
 	CMPQ    BX, CX
 	JB      loop
 
-	VEXTRACTI128 $1, Y12, X0
-	VPMAXUD      X12, X0, X0
-	VPSHUFD      $0x4e, X0, X1
-	VPMAXUD      X1, X0, X0
-	VPSHUFD      $0xb1, X0, X1
-	VPMAXUD      X1, X0, X0
-	VMOVD        X0, AX
-	MOVL         AX, peak+32(FP)
+	LARGEST(X12, Y12)
+	MOVL AX, peak+32(FP)
 	VZEROUPPER
 	RET
 
@@ -144,5 +148,69 @@ loop:
 	ADDQ    $32, DI
 	SUBQ    $32, CX
 	JNZ     loop
+	VZEROUPPER
+	RET
+
+#define ROTATED(offset, y) \
+	VMOVDQU offset(SI), y \
+	VPSRLD  $31, y, Y4    \
+	VPADDD  y, y, y       \
+	VPOR    Y4, y, y
+
+// func extremesAVX2(dst, values *float32, n int)
+TEXT ·extremesAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ values+8(FP), SI
+	MOVQ n+16(FP), CX
+
+loop:
+	ROTATED(0, Y0)
+	ROTATED(32, Y1)
+	ROTATED(64, Y2)
+	ROTATED(96, Y3)
+	VPMAXUD Y1, Y0, Y0
+	VPMAXUD Y3, Y2, Y2
+	VPMAXUD Y2, Y0, Y0
+	LARGEST(X0, Y0)
+	RORL    $1, AX
+	MOVL    AX, (DI)
+	ADDQ    $128, SI
+	ADDQ    $4, DI
+	SUBQ    $32, CX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func roundGroupsAVX2(dst *uint8, values *float32, n int, factors *float32, zero int32)
+TEXT ·roundGroupsAVX2(SB), NOSPLIT, $0-36
+	MOVQ         dst+0(FP), DI
+	MOVQ         values+8(FP), SI
+	MOVQ         n+16(FP), CX
+	MOVQ         factors+24(FP), BX
+	MOVL         zero+32(FP), AX
+	VMOVD        AX, X14
+	VPBROADCASTB X14, Y14
+	VPXOR        Y12, Y12, Y12
+	VPSUBB       Y14, Y12, Y12 // -zero
+	VPCMPEQB     Y11, Y11, Y11
+	VPADDB       Y14, Y11, Y11 // zero-1
+	ORDER(X13, Y13)
+
+loop:
+	VBROADCASTSS (BX), Y15
+	ROUND(0, Y0)
+	ROUND(32, Y1)
+	ROUND(64, Y2)
+	ROUND(96, Y3)
+	NARROW(Y13)
+	VPMAXSB      Y12, Y0, Y0
+	VPMINSB      Y11, Y0, Y0
+	VPADDB       Y14, Y0, Y0
+	VMOVDQU      Y0, (DI)
+	ADDQ         $128, SI
+	ADDQ         $32, DI
+	ADDQ         $4, BX
+	SUBQ         $32, CX
+	JNZ          loop
 	VZEROUPPER
 	RET

@@ -9,3 +9,7 @@ func nearestFast([]uint8, []float32, *[16]float32) (done int) { return 0 }
 func packFast([]byte, []uint8, int) (done int) { return 0 }
 
 func roundInt8Fast([]byte, []float32, float32) (done int) { return 0 }
+
+func extremesFast(_, _ []float32) (done int) { return 0 }
+
+func roundGroupsFast(_ []uint8, _, _ []float32, _ int32) (done int) { return 0 }

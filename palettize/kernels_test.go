@@ -67,3 +67,47 @@ func TestInt8RowFollowsTheContract(t *testing.T) {
 		}
 	})
 }
+
+func TestGroupKernelsMatchTheirGoTwins(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		values := drawValues(t, rapid.OneOf(finiteHalf, rapid.SampledFrom([]float32{-65504, 65504})))
+		groups := (len(values) + ScaleGroup - 1) / ScaleGroup
+		extremes, twin := make([]float32, groups), make([]float32, groups)
+		findExtremes(extremes, values)
+		if extremesGo(twin, values); !bytes.Equal(kernel.Bytes(extremes), kernel.Bytes(twin)) {
+			t.Fatalf("extremes %v, want %v", extremes, twin)
+		}
+		factors := rapid.SliceOfN(rapid.Float32Range(-2, 2), groups, groups).Draw(t, "factors")
+		zero := int32(1) << rapid.IntRange(1, 6).Draw(t, "bits less one")
+		got, want := make([]uint8, len(values)), make([]uint8, len(values))
+		roundGroups(got, values, factors, zero)
+		if roundGroupsGo(want, values, factors, zero); !bytes.Equal(got, want) {
+			t.Fatalf("got %v, want %v", got, want)
+		}
+	})
+}
+
+func TestScaledRowTakesTheNearestLevel(t *testing.T) {
+	row := portableWeights(5, 2*stripe+45)
+	clear(row[ScaleGroup : 2*ScaleGroup])
+	for bits := 2; bits <= 7; bits++ {
+		packed, scales := make([]byte, PackedSize(len(row), bits)), make([]uint16, len(row)/ScaleGroup+1)
+		if err := ScaledRow(packed, scales, row, bits); err != nil {
+			t.Fatal(err)
+		}
+		levels := make([]uint8, len(row))
+		Unpack(levels, packed, bits)
+		zero := float64(int(1) << (bits - 1))
+		for i, v := range row {
+			first := i - i%ScaleGroup
+			step := float64(kernel.MaxAbs(row[first:min(first+ScaleGroup, len(row))])) / zero
+			limit := step * 0.501
+			if int(levels[i]) == 1<<bits-1 { // the short end of the range
+				limit = step * (1 + zero/2048)
+			}
+			if got := (float64(levels[i]) - zero) * float64(kernel.Float(scales[i/ScaleGroup])); math.Abs(got-float64(v)) > limit {
+				t.Fatalf("%d bits: weight %d, %v, became %v with steps of %v", bits, i, v, got, step)
+			}
+		}
+	}
+}

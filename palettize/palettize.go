@@ -187,7 +187,7 @@ func (w *workspace) setImportance(importance []float32) error {
 // its bins turn out too wide for the clusters; then every fp16 value gets its own.
 func (w *workspace) fitTable(table []uint16) error {
 	// The share of the error that may hide inside bins. A fraction of it is lost.
-	const maxBlur = 0.002
+	const maxBlur = 0.003
 	blur, err := w.histogram.quick(&w.points, &w.group, w.bits, w.importance)
 	if err != nil {
 		return err

@@ -38,7 +38,7 @@ func portableWeights(seed uint64, count int) []float32 {
 }
 
 func TestSameBytesOnEveryCPU(t *testing.T) {
-	const want = "7a4a192031f98356ad6fa8603f8897e93d3cbbaa560d604e1fb255fb486071d3"
+	const want = "27a53b9b4b8ab827d4a4b0451d3908dd4f7db850b0fc21ab275ed05c691a30e2"
 	const cols = 1001
 	values, importance := portableWeights(1, 96*cols), portableWeights(2, cols)
 	kernel.Mul(importance, importance, importance)
@@ -58,6 +58,9 @@ func TestSameBytesOnEveryCPU(t *testing.T) {
 	for weights := range slices.Chunk(values, cols) {
 		scale, err := Int8Row(row, weights)
 		fmt.Fprint(hash, scale, row, err)
+		scales := make([]uint16, cols/ScaleGroup+1)
+		err = ScaledRow(row, scales, weights, 5)
+		fmt.Fprint(hash, scales, row, err)
 	}
 	if got := fmt.Sprintf("%x", hash.Sum(nil)); got != want {
 		t.Errorf("SHA-256 is %s, want %s", got, want)

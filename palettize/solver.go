@@ -9,7 +9,7 @@ import (
 // so places for each cluster where a cut may fall; it finds the best cuts among the
 // sites, exactly; and it then lets those cuts slide over the points between sites.
 type solver struct {
-	length []float32 // of the gap after each point; see measure
+	length []float64 // of the gap after each point; see measure
 	sites  []int
 	prefix []moment // at each site
 	best   []float64
@@ -40,39 +40,40 @@ func (s *solver) solve(p *points, k int) []int {
 
 // measure gives each gap between points the length cbrt(weight * distance^2). The
 // clusters of an optimal quantizer are about equally long by this measure.
-func (s *solver) measure(p *points) (total float64) {
+func (s *solver) measure(p *points) (total, longest float64) {
 	s.length = resize(s.length, p.len()-1)
+	var most uint64
 	for i := range s.length {
 		d := p.value[i+1] - p.value[i]
 		weight := (p.prefix[i+2].weight - p.prefix[i].weight) / 2
-		// A third of the exponent: within 4%, and the same on every CPU.
-		root := math.Float64frombits(math.Float64bits(weight*d*d)/3 + 0x2a9f7893782da1ce)
-		s.length[i] = max(float32(root), 1e-30)
-		total += float64(s.length[i])
+		// A third of the exponent: within 4%, never zero, and the same on every CPU.
+		root := math.Float64bits(weight*d*d)/3 + 0x2a9f7893782da1ce
+		s.length[i], most = math.Float64frombits(root), max(most, root)
+		total += s.length[i]
 	}
-	return total
+	return total, math.Float64frombits(most)
 }
 
 // pickSites spreads sites evenly by measure, and returns a cluster's likely length.
 func (s *solver) pickSites(p *points, k int) (cluster float64) {
+	total, longest := s.measure(p)
 	// However far off an outlier lies, it takes only one cluster.
-	cluster = s.measure(p) / float64(k)
-	for longest := float64(slices.Max(s.length)); longest > 1.25*cluster; {
-		longest = cluster
-		var total float64
+	for cluster = total / float64(k); longest > 2*cluster; cluster = total / float64(k) {
+		total, longest = 0, cluster
 		for _, length := range s.length {
-			total += min(float64(length), longest)
+			total += min(length, longest)
 		}
-		cluster = total / float64(k)
 	}
 	const sitesPerCluster, fewestSites = 12, 96
 	for step := cluster / float64(max(sitesPerCluster, fewestSites/k)); ; step /= 2 {
 		s.sites = append(s.sites[:0], 0)
 		var run float64
 		for i, length := range s.length {
-			if run += float64(length); run >= step {
+			if run += length; run >= step {
 				s.sites = append(s.sites, i+1)
-				run = min(run-step, step/2)
+				if run -= step; run > step/2 {
+					run = step / 2
+				}
 			}
 		}
 		if s.sites = append(s.sites, p.len()); len(s.sites) > min(4*k, p.len()) {

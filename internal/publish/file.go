@@ -15,7 +15,7 @@ import (
 // Reserve returns an error unless the disk has room for size more bytes.
 func (s *Stage) Reserve(size int64) error {
 	const overhead = 1 << 20 // folders, and files that end inside a block
-	free, known := freeSpace(s.work)
+	free, known := FreeSpace(s.work)
 	if !known || size+overhead <= free {
 		return nil
 	}

@@ -10,7 +10,8 @@ func exchange(a, b string) error { return unix.RenamexNp(a, b, unix.RENAME_SWAP)
 
 func isMountPoint(dir string) bool { return onOtherDevice(dir) }
 
-func freeSpace(dir string) (free int64, known bool) {
+// FreeSpace returns the bytes left on the disk of a folder, if its file system tells.
+func FreeSpace(dir string) (free int64, known bool) {
 	var stat unix.Statfs_t
 	if unix.Statfs(dir, &stat) != nil || stat.Blocks == 0 || stat.Bsize == 0 {
 		return 0, false

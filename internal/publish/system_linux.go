@@ -17,7 +17,8 @@ func isMountPoint(dir string) bool {
 	return err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 || onOtherDevice(dir)
 }
 
-func freeSpace(dir string) (free int64, known bool) {
+// FreeSpace returns the bytes left on the disk of a folder, if its file system tells.
+func FreeSpace(dir string) (free int64, known bool) {
 	var stat unix.Statfs_t
 	if unix.Statfs(dir, &stat) != nil || stat.Blocks == 0 || stat.Frsize <= 0 {
 		return 0, false
