@@ -1,0 +1,37 @@
+package lower
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/anesplit/anesplit/mil"
+)
+
+// smallestHalf keeps a rescaled epsilon above zero, so that a padding row of zeros gives zeros and not NaN.
+const smallestHalf = 1.0 / (1 << 24)
+
+// norm is RMSNorm over the last axis, times a gain if one is named.
+func (g *graph) norm(name string, x *mil.Value, gain string) *mil.Value {
+	return g.scaledNorm(name, x, gain, cmp.Or(g.NormScales[gain], 1))
+}
+
+func (g *graph) residualNorm(name string, h *mil.Value, gain string) *mil.Value {
+	return g.scaledNorm(name, h, gain, g.model.ResidualScale)
+}
+
+// scaledNorm avoids squaring in fp16, which overflows from 256 up: [x, -x] has
+// mean 0 and variance mean(x²), so its layer_norm starts with RMSNorm(x).
+func (g *graph) scaledNorm(name string, x *mil.Value, gain string, inputScale float64) *mil.Value {
+	shape := x.Type.Shape
+	if len(shape) == 0 { // the builder has failed
+		return x
+	}
+	doubled := g.concat(name+"_doubled", -1, x, g.mul(name+"_negated", x, -1.0))
+	epsilon := max(g.spec.NormEps*inputScale*inputScale, smallestHalf)
+	normed := g.op("layer_norm", name+"_both", mil.Args{"x": doubled, "axes": []int{-1}, "epsilon": epsilon})
+	normed = g.slice(name+"_unit", normed, make([]int, len(shape)), slices.Clone(shape))
+	if gain == "" {
+		return normed
+	}
+	return g.mul(name, normed, g.vector(gain))
+}

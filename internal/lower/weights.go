@@ -1,0 +1,75 @@
+package lower
+
+import (
+	"strings"
+
+	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/mil"
+)
+
+// DenseBits is the Bits of a tensor without a palette.
+const DenseBits = 16
+
+// Format is how a matrix is stored.
+type Format struct {
+	Bits      int
+	GroupSize int  // rows that share a table; it divides the rows
+	RowScales bool // a mul after the conv restores each row's scale
+}
+
+// Bytes is the size of a matrix's data.
+func (f Format) Bytes(rows, cols int) int64 {
+	size := (int64(rows)*int64(cols)*int64(f.Bits) + 7) / 8
+	if f.Bits != DenseBits {
+		size += 2 * int64(rows/f.GroupSize) << f.Bits
+	}
+	if f.RowScales {
+		size += 2 * int64(rows)
+	}
+	return size
+}
+
+// Part is one of the blobs that hold a tensor.
+type Part string
+
+// A tensor has Dense, or Indices and then Tables; RowScales may follow.
+const (
+	Dense     Part = "dense"      // fp16, row-major
+	Indices   Part = "indices"    // one bit stream
+	Tables    Part = "tables"     // fp16 [rows/GroupSize, 2^Bits]
+	RowScales Part = "row_scales" // fp16 [rows]
+)
+
+// Key identifies a blob in a weight file's layout.
+func Key(tensor string, part Part) string { return tensor + "#" + string(part) }
+
+// ParseKey is the inverse of Key.
+func ParseKey(key string) (tensor string, part Part) {
+	tensor, rest, _ := strings.Cut(key, "#")
+	return tensor, Part(rest)
+}
+
+func (g *graph) dense(tensor string, shape ...int) *mil.Value {
+	return g.Blob(bundle.WeightName(tensor), Key(tensor, Dense), mil.TensorType(mil.FP16, shape...))
+}
+
+func (g *graph) vector(tensor string) *mil.Value { return g.dense(tensor, g.tensors[tensor].Cols) }
+
+// linear multiplies channels [1,cols,1,N] by a matrix, giving [1,rows,1,N].
+func (g *graph) linear(name string, x *mil.Value, tensor string) *mil.Value {
+	t, format := g.tensors[tensor], g.Format(tensor)
+	shape := []int{t.Rows, t.Cols, 1, 1}
+	var weight *mil.Value
+	if format.Bits == DenseBits {
+		weight = g.dense(tensor, shape...)
+	} else {
+		weight = g.Palettized(bundle.WeightName(tensor), Key(tensor, Indices), Key(tensor, Tables), shape, format.Bits, format.GroupSize)
+	}
+	y := g.op("conv", name, mil.Args{"x": x, "weight": weight})
+	if !format.RowScales {
+		return y
+	}
+	// The Neural Engine wants the scale after the conv, not on the weight.
+	scales := g.Blob(bundle.RowScaleName(tensor), Key(tensor, RowScales), mil.TensorType(mil.FP16, 1, t.Rows, 1, 1))
+	return g.mul(name+"_scaled", y, scales)
+}
