@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/anesplit/anesplit/mil"
 	pb "github.com/anesplit/anesplit/proto/coreml"
 )
@@ -24,6 +26,9 @@ func describe(p *mil.Program) *pb.ModelDescription {
 		Metadata: &pb.Metadata{
 			ShortDescription: m.Description, VersionString: m.Version, Author: m.Author, License: m.License, UserDefined: m.User,
 		},
+	}
+	if proto.Size(d.Metadata) == 0 {
+		d.Metadata = nil
 	}
 	if p.DefaultFunction != "" {
 		d.Functions = each(p.Functions, describeFunction)

@@ -153,7 +153,7 @@ func (p *Package) readFile(name string, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	if size > limit {
 		return nil, fmt.Errorf("it has %d bytes, above the limit of %d", size, limit)
 	}
@@ -201,7 +201,7 @@ func (p *Package) mapWeights(name string) error {
 	if err != nil {
 		return err
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	// Reading the records through the map would make the pages around them resident.
 	if p.records, err = readRecords(f, size); err != nil {
 		return err

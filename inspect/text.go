@@ -1,0 +1,170 @@
+package inspect
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+)
+
+const lineWidth = 100
+
+// WriteText prints the report for a person. Characters that a terminal would
+// act on are escaped.
+func (r *Report) WriteText(w io.Writer) error {
+	var out bytes.Buffer
+	if r.Bundle != nil {
+		r.Bundle.write(&out, r.Path)
+	}
+	for _, pkg := range r.Packages {
+		if out.Len() > 0 {
+			out.WriteByte('\n')
+		}
+		pkg.write(&out)
+	}
+	_, err := out.WriteTo(w)
+	return err
+}
+
+// safe quotes a string that holds anything but printable characters.
+func safe(s string) string {
+	if strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) || r == '\uFFFD' }) {
+		return strconv.Quote(s)
+	}
+	return s
+}
+
+func size(bytes int64) string {
+	value, units := float64(bytes), []string{"B", "kB", "MB", "GB"}
+	for value >= 999.5 && len(units) > 1 {
+		value, units = value/1000, units[1:]
+	}
+	return strconv.FormatFloat(value, 'g', 3, 64) + " " + units[0]
+}
+
+func count[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
+// table aligns the rows' columns.
+func table(out *bytes.Buffer, rows [][]string) {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = safe(row[i])
+		}
+		fmt.Fprintln(w, "  "+strings.Join(row, "\t"))
+	}
+	_ = w.Flush() // a bytes.Buffer cannot fail
+}
+
+func (b *Bundle) write(out *bytes.Buffer, path string) {
+	origin := "another tool's bundle, without a manifest"
+	if b.FormatVersion > 0 {
+		origin = fmt.Sprintf("bundle of format %d, from anesplit %s", b.FormatVersion, safe(b.ToolVersion))
+	}
+	fmt.Fprintf(out, "%s: %s\n", safe(path), origin)
+	context := count(b.Context, "token")
+	if b.Window > 0 {
+		context += fmt.Sprintf(", sliding window %d", b.Window)
+	}
+	if b.Prefill > 0 {
+		context += fmt.Sprintf(", prefill %d", b.Prefill)
+	}
+	if b.CacheBytes > 0 {
+		context += ", K/V caches " + size(b.CacheBytes)
+	}
+	rows := [][]string{
+		{"model", fmt.Sprintf("%s, %s, hidden size %d, vocabulary %d", b.ModelType, count(b.Layers, "layer"), b.Hidden, b.Vocab)},
+		{"context", context},
+	}
+	for _, e := range b.Embeddings {
+		rows = append(rows, []string{"embedding", fmt.Sprintf("%s: %d columns of %d bits, %s in %s", e.Input, e.Columns, e.Bits, size(e.Bytes), e.File)})
+	}
+	if b.Fingerprint != "" {
+		rows = append(rows, []string{"source", b.Fingerprint})
+	}
+	swift := "its Swift package can load the bundle once it is compiled"
+	if b.SwiftObstacle != "" {
+		swift = "its Swift package cannot load the bundle: " + b.SwiftObstacle
+	}
+	table(out, append(rows, []string{"CoreML-LLM", swift}))
+}
+
+func (p *Package) write(out *bytes.Buffer) {
+	fmt.Fprint(out, safe(p.Name), ": ")
+	if len(p.Layers) == 2 && p.Layers[1] > p.Layers[0] {
+		fmt.Fprintf(out, "layers %d-%d, ", p.Layers[0], p.Layers[1]-1)
+	}
+	if p.CompiledOnly {
+		fmt.Fprintln(out, "compiled; only an .mlpackage can be inspected")
+		return
+	}
+	fmt.Fprintf(out, "specification %d, program %s, weights %s", p.SpecVersion, size(p.ModelBytes), size(p.WeightBytes))
+	if p.SharesWeightsWith != "" {
+		fmt.Fprintf(out, " (shared with %s)", safe(p.SharesWeightsWith))
+	}
+	fmt.Fprintln(out)
+	for _, f := range p.Functions {
+		f.write(out)
+	}
+	var rows [][]string
+	for _, s := range p.Compression {
+		perWeight := fmt.Sprintf("%.2f bits a weight", 8*float64(s.Bytes)/float64(max(1, s.Weights)))
+		rows = append(rows, []string{"stored as", s.describe(), count(s.Tensors, "tensor"), size(s.Bytes), perWeight})
+	}
+	table(out, rows)
+	if p.Fault != "" {
+		table(out, [][]string{{"fails the checker:", p.Fault}})
+	}
+	if p.MIL != "" {
+		fmt.Fprint(out, "\n", p.MIL) // which package mil has made safe
+	}
+}
+
+func (s Storage) describe() string {
+	switch {
+	case s.GroupSize > 0:
+		return fmt.Sprintf("%d-bit %s, groups of %s", s.Bits, s.Format, count(s.GroupSize, "row"))
+	case s.Bits == 0 || strings.HasSuffix(s.Format, strconv.Itoa(s.Bits)): // "fp16" says it all
+		return s.Format
+	}
+	return fmt.Sprintf("%d-bit %s", s.Bits, s.Format)
+}
+
+func (f *Function) write(out *bytes.Buffer) {
+	fmt.Fprintf(out, "  function %s (%s): %s besides constants\n", safe(f.Name), safe(f.Opset), count(f.OpCount, "op"))
+	var rows [][]string
+	add := func(role string, features []Feature) {
+		for _, feature := range features {
+			rows = append(rows, []string{"  " + role, feature.Name, feature.DType, strings.ReplaceAll(fmt.Sprint(feature.Shape), "-1", "?")})
+		}
+	}
+	add("input", f.Inputs)
+	add("state", f.States)
+	add("output", f.Outputs)
+	table(out, rows)
+
+	kinds := slices.SortedFunc(maps.Keys(f.Ops), func(a, b string) int { return cmp.Or(f.Ops[b]-f.Ops[a], cmp.Compare(a, b)) })
+	line := "    ops    "
+	for i, kind := range kinds {
+		item := fmt.Sprintf(" %s %d", safe(kind), f.Ops[kind])
+		if i < len(kinds)-1 {
+			item += ","
+		}
+		if i > 0 && len(line)+len(item) > lineWidth {
+			fmt.Fprintln(out, line)
+			line = "           "
+		}
+		line += item
+	}
+	fmt.Fprintln(out, line)
+}
