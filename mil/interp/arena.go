@@ -42,6 +42,14 @@ func (m *memory) use(arena []float32) {
 // cacheLine is the alignment of buffers, in float32.
 const cacheLine = 16
 
+// perFloat returns how many of b's elements take the room of a float32.
+func (b *buffer) perFloat() int {
+	if b.half {
+		return 2
+	}
+	return 1
+}
+
 // layOut gives each buffer the first gap that is free while it is alive, and
 // returns the arena's size in float32. The buffers are in order of first use.
 func layOut(buffers []*buffer) (size int) {
@@ -49,17 +57,13 @@ func layOut(buffers []*buffer) (size int) {
 	var alive []region // by address
 	for _, b := range buffers {
 		alive = slices.DeleteFunc(alive, func(r region) bool { return r.last < b.first })
-		perFloat := 1
-		if b.half {
-			perFloat = 2
-		}
-		length := ceilDiv(b.size, perFloat*cacheLine) * cacheLine
+		length := ceilDiv(b.size, b.perFloat()*cacheLine) * cacheLine
 		i, begin := 0, 0
 		for ; i < len(alive) && alive[i].begin-begin < length; i++ {
 			begin = alive[i].end
 		}
 		alive = slices.Insert(alive, i, region{begin, begin + length, b.last})
-		b.base, size = begin*perFloat, max(size, begin+length)
+		b.base, size = begin*b.perFloat(), max(size, begin+length)
 	}
 	return size
 }

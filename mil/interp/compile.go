@@ -203,7 +203,7 @@ func (c *compiler) result(n *node, half bool) view {
 // mentions it to the last.
 func (c *compiler) scratch(shape []int, half bool) view {
 	buf := &buffer{mem: c.arenaMemory, half: half, size: elements(shape), first: -1}
-	if int64(buf.size) > c.graph.budget/2 && c.err == nil {
+	if int64(buf.size/buf.perFloat()) > c.graph.budget/4 && c.err == nil {
 		c.err = fmt.Errorf("%w: a tensor of shape %v", ErrTooLarge, shape)
 	}
 	return rowMajor(buf, shape)

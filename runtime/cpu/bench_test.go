@@ -1,0 +1,222 @@
+package cpu_test
+
+import (
+	"context"
+	"path/filepath"
+	goruntime "runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/testenv"
+	"github.com/anesplit/anesplit/mil"
+	"github.com/anesplit/anesplit/mil/interp"
+	"github.com/anesplit/anesplit/mil/mlpackage"
+	"github.com/anesplit/anesplit/runtime"
+	"github.com/anesplit/anesplit/runtime/cpu"
+)
+
+// These benchmarks report ratios of times taken in turns within one run:
+//
+//	ANESPLIT_BENCH_BUNDLE=BUNDLE go test -run '^$' -bench . ./runtime/cpu
+
+func benchBundle(b *testing.B) string {
+	return testenv.Need(b, "ANESPLIT_BENCH_BUNDLE", "the folder of a converted model")
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func openModel(b *testing.B, opts runtime.Options) *runtime.Model {
+	m := must(runtime.Open(b.Context(), benchBundle(b), opts))
+	b.Cleanup(func() { _ = m.Close() })
+	return m
+}
+
+// A stopwatch gives the median of its timings.
+type stopwatch []time.Duration
+
+func (s *stopwatch) time(b *testing.B, f func() error) {
+	start := time.Now()
+	if err := f(); err != nil {
+		b.Fatal(err)
+	}
+	*s = append(*s, time.Since(start))
+}
+
+func (s stopwatch) milliseconds() float64 {
+	return slices.Sorted(slices.Values(s))[len(s)/2].Seconds() * 1000
+}
+
+func prompt(m *runtime.Model, length int) []int {
+	ids := make([]int, length)
+	for i := range ids {
+		ids[i] = (300 + 37*i) % m.Info().Vocab
+	}
+	return ids
+}
+
+// stepper returns a function that decodes one token, at one of the first positions.
+func stepper(ctx context.Context, m *runtime.Model) func() error {
+	ids, position := prompt(m, 64), 0
+	return func() error {
+		if position++; position == len(ids) {
+			position = 0
+			m.Reset()
+		}
+		return m.Feed(ctx, ids[position:position+1])
+	}
+}
+
+// bareKernel returns a function that multiplies each conv weight of the decode chunks by a vector.
+func bareKernel(b *testing.B, chunks []string) func() error {
+	var all []kernel.Weights
+	longest := 0
+	for _, name := range chunks {
+		pkg := must(mlpackage.Open(filepath.Join(benchBundle(b), name+".mlpackage")))
+		b.Cleanup(func() { _ = pkg.Close() })
+		for _, op := range pkg.Program.Main().Ops {
+			if op.Kind == "conv" {
+				w := weightsOf(op.Arg("weight"))
+				all, longest = append(all, w), max(longest, w.Rows, w.Cols)
+			}
+		}
+	}
+	x, y := slices.Repeat([]float32{0.5}, longest), make([]float32, longest)
+	return func() error {
+		for i := range all {
+			all[i].MatVec(0, y[:all[i].Rows], x[:all[i].Cols])
+		}
+		return nil
+	}
+}
+
+func weightsOf(v *mil.Value) kernel.Weights {
+	w := kernel.Weights{Rows: v.Type.Shape[0], Cols: v.Type.Shape[1], Bits: 16}
+	if dense := v.Const(); dense != nil {
+		w.Data = dense.Data
+		return w
+	}
+	indices, lut := v.Op.Arg("indices").Const(), v.Op.Arg("lut").Const()
+	w.Bits, w.Data = indices.Type.DType.Bits(), indices.Data
+	w.Tables, w.GroupSize = kernel.Uint16s(lut.Data), w.Rows/lut.Type.Shape[0]
+	return w
+}
+
+// unmasked shows every position to attention, which costs what the last step of the context does.
+type unmasked struct{ runtime.Backend }
+
+type unmaskedChunk struct {
+	runtime.Chunk
+	masks map[int]runtime.Buffer
+}
+
+func (u unmasked) Load(ctx context.Context, file runtime.ChunkFile) (runtime.Chunk, error) {
+	c := unmaskedChunk{must(u.Backend.Load(ctx, file)), map[int]runtime.Buffer{}}
+	for i, f := range c.Inputs() {
+		if strings.HasPrefix(f.Name, "causal_mask") {
+			c.masks[i] = must(u.NewBuffer(f))
+		}
+	}
+	return c, nil
+}
+
+func (c unmaskedChunk) Predict(ctx context.Context, inputs, outputs []runtime.Buffer, tokens int) error {
+	inputs = slices.Clone(inputs)
+	for i, zeros := range c.masks {
+		inputs[i] = zeros
+	}
+	return c.Chunk.Predict(ctx, inputs, outputs, tokens)
+}
+
+// BenchmarkDecode compares a decode step with the bare kernel on the same weights.
+func BenchmarkDecode(b *testing.B) {
+	watcher := &cpu.Observer{Report: func(string, []interp.Result) {}}
+	for _, test := range []struct {
+		name    string
+		backend runtime.Backend
+	}{
+		{"start", cpu.New(cpu.Options{})},
+		{"full-context", unmasked{cpu.New(cpu.Options{})}},
+		{"observed", cpu.New(cpu.Options{Observer: watcher})},
+	} {
+		b.Run(test.name, func(b *testing.B) {
+			m := openModel(b, runtime.Options{Backend: test.backend, NoPrefill: true})
+			step, bare := stepper(b.Context(), m), bareKernel(b, m.Info().Chunks)
+			var steps, kernels stopwatch
+			for b.Loop() {
+				steps.time(b, step)
+				kernels.time(b, bare)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(steps.milliseconds(), "step-ms")
+			b.ReportMetric(kernels.milliseconds(), "kernel-ms")
+			b.ReportMetric(steps.milliseconds()/kernels.milliseconds(), "step/kernel")
+		})
+	}
+}
+
+// BenchmarkPrefill compares reading a prompt with the prefill chunks and without them.
+func BenchmarkPrefill(b *testing.B) {
+	batched := openModel(b, runtime.Options{Backend: cpu.New(cpu.Options{})})
+	if batched.Info().Prefill == 0 {
+		b.Skip("the bundle has no prefill chunks")
+	}
+	single := openModel(b, runtime.Options{Backend: cpu.New(cpu.Options{}), NoPrefill: true})
+	for _, test := range []struct {
+		name   string
+		tokens int
+	}{{"4-tokens", 4}, {"16-tokens", 16}, {"full-batch", batched.Info().Prefill}} {
+		b.Run(test.name, func(b *testing.B) {
+			var with, without stopwatch
+			read := func(s *stopwatch, m *runtime.Model) {
+				m.Reset()
+				s.time(b, func() error { return m.Feed(b.Context(), prompt(m, test.tokens)) })
+			}
+			for b.Loop() {
+				read(&with, batched)
+				read(&without, single)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(with.milliseconds(), "prefill-ms")
+			b.ReportMetric(without.milliseconds()/with.milliseconds(), "speed-up")
+		})
+	}
+}
+
+// BenchmarkStart gives the time from opening a bundle to the first token of a
+// short chat, in decode steps, and the memory that Go has taken by then.
+func BenchmarkStart(b *testing.B) {
+	var opening, starts, steps stopwatch
+	for b.Loop() {
+		var m *runtime.Model
+		starts.time(b, func() error {
+			opening.time(b, func() (err error) {
+				m, err = runtime.Open(b.Context(), benchBundle(b), runtime.Options{Backend: cpu.New(cpu.Options{})})
+				return err
+			})
+			_, err := m.Chat(b.Context(), []runtime.Message{{Role: "user", Content: "Why is the sky blue?"}}, runtime.GenerateOptions{MaxTokens: 1}, nil)
+			return err
+		})
+		step := stepper(b.Context(), m)
+		for range 5 {
+			steps.time(b, step)
+		}
+		var stats goruntime.MemStats
+		goruntime.ReadMemStats(&stats)
+		b.ReportMetric(float64(stats.Sys-stats.HeapReleased)/1e6, "anonymous-MB")
+		_ = m.Close()
+		debug.FreeOSMemory()
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(opening.milliseconds(), "open-ms")
+	b.ReportMetric(starts.milliseconds(), "first-token-ms")
+	b.ReportMetric(starts.milliseconds()/steps.milliseconds(), "first-token/step")
+}
