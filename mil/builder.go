@@ -193,6 +193,9 @@ func (b *Builder) argument(op *Op, p *param, arg any) ([]*Value, error) {
 		return nil, err
 	case op.IsConstant():
 		return []*Value{{Type: t.Type, Inline: t}}, nil
+	case (p.name == "begin" || p.name == "end") && slices.ContainsFunc(t.Ints(), func(i int) bool { return i < 0 }):
+		// coremltools 9 resolves negative bounds in place, which would change a shared constant.
+		return []*Value{b.Const("bounds", t)}, nil
 	}
 	return []*Value{b.sharedConst(t)}, nil
 }

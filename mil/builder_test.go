@@ -67,6 +67,10 @@ func TestLiteralsAreSharedByTypeAndValue(t *testing.T) {
 	if one := y(x, 1); one != y(x, 1.0) || one == y(x, 2) || one == y(i, 1) || one == y(x, []float32{1}) {
 		t.Error("literals are not shared exactly when they are equal")
 	}
+	slice := b.Op("slice_by_index", "", mil.Args{"x": x, "begin": []int{-1}, "end": []int{2}}).Op
+	if slice.Arg("begin") == y(i, []int{-1}) || slice.Arg("end") != y(i, []int{2}) {
+		t.Error("of a slice's bounds, the negative ones alone must not be shared")
+	}
 }
 
 func TestFirstErrorIsKept(t *testing.T) {
