@@ -12,7 +12,7 @@ func ExampleOpen() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer weights.Close()
+	defer func() { _ = weights.Close() }()
 
 	embedding := weights.Tensor("model.embed_tokens.weight")
 	row := make([]float32, embedding.Cols())

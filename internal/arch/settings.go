@@ -7,6 +7,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/anesplit/anesplit/internal/badinput"
 )
@@ -40,8 +41,11 @@ func (s *settings) failf(format string, args ...any) {
 
 // quote spells a key and its value for a message.
 func (s *settings) quote(key string) string {
-	value, _ := json.Marshal(s.values[key]) // it came from JSON
-	return fmt.Sprintf("%.100s is %.80s", s.prefix+key, value)
+	var value strings.Builder
+	enc := json.NewEncoder(&value)
+	enc.SetEscapeHTML(false)
+	_ = enc.Encode(s.values[key]) // it came from JSON
+	return fmt.Sprintf("%.100s is %.80s", s.prefix+key, strings.TrimSpace(value.String()))
 }
 
 func (s *settings) invalid(key, want string) {

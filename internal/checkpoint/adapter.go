@@ -53,7 +53,7 @@ func (c *Checkpoint) openAdapter(dir string) (*adapter, error) {
 	if len(a.updates)+len(a.replacements) == 0 {
 		return nil, badinput.Errorf("%s changes nothing in the text model: it targets only vision, audio or unused modules; convert without --lora, or check its target_modules", path)
 	}
-	if config.KeepsTiedUp && c.Spec.TiedHead && (a.touches(arch.Embedding) || a.touches(arch.Head)) {
+	if config.KeepsTied && c.Spec.TiedHead && (a.touches(arch.Embedding) || a.touches(arch.Head)) {
 		return nil, badinput.Errorf("%s: ensure_weight_tying is not supported; %s", configPath, mergeWithPEFT)
 	}
 	for _, name := range slices.Sorted(maps.Keys(a.updates)) {

@@ -19,12 +19,12 @@ import (
 // adapterConfig is what merging needs of adapter_config.json. The tensors say
 // which modules are targets.
 type adapterConfig struct {
-	Rank        float64  `json:"r"`
-	Alpha       *float64 `json:"lora_alpha"`
-	RSLoRA      bool     `json:"use_rslora"`
-	Ranks       patterns `json:"rank_pattern"`
-	Alphas      patterns `json:"alpha_pattern"`
-	KeepsTiedUp bool     `json:"ensure_weight_tying"`
+	Rank      float64  `json:"r"`
+	Alpha     *float64 `json:"lora_alpha"`
+	RSLoRA    bool     `json:"use_rslora"`
+	Ranks     patterns `json:"rank_pattern"`
+	Alphas    patterns `json:"alpha_pattern"`
+	KeepsTied bool     `json:"ensure_weight_tying"`
 }
 
 const mergeWithPEFT = "merge the adapter with PEFT's merge_and_unload, and convert the result"

@@ -122,18 +122,15 @@ func (u *lowRank) loadEmbedding(f *factors, first, count int) ([]float32, error)
 // product is rounded before it is added, in order of rank, so the bits are the
 // same on every CPU; kernel.Gemm's are not.
 func addProduct(dst, weights, basis []float32, rank, cols int) {
-	const tile = 512
-	var sum, term [tile]float32
-	for col := 0; col < cols; col += tile {
-		n := min(tile, cols-col)
+	var tile [512]float32 // narrow, so that its columns of the basis stay in cache
+	for col := 0; col < cols; col += len(tile) {
+		sum := tile[:min(len(tile), cols-col)]
 		for i := range len(dst) / cols {
-			kernel.Scale(sum[:n], basis[col:], weights[i*rank])
-			for k := 1; k < rank; k++ {
-				kernel.Scale(term[:n], basis[k*cols+col:], weights[i*rank+k])
-				kernel.Add(sum[:n], sum[:n], term[:n])
+			clear(sum)
+			for k, weight := range weights[i*rank:][:rank] {
+				kernel.Axpy(sum, weight, basis[k*cols+col:])
 			}
-			out := dst[i*cols+col:][:n]
-			kernel.Add(out, out, sum[:n])
+			kernel.Axpy(dst[i*cols+col:][:len(sum)], 1, sum)
 		}
 	}
 }

@@ -139,7 +139,7 @@ func addedTokens(data []byte) (map[string]int, error) {
 	return added, nil
 }
 
-// CheckText loads the tokenizer and parses the template, so that no bundle is
+// CheckText loads the tokenizer and tries the template, so that no bundle is
 // written that could not be prompted. A large tokenizer takes a good part of a
 // second, so callers run this beside other work.
 func (c *Checkpoint) CheckText() error {
@@ -162,5 +162,22 @@ func (c *Checkpoint) Format() (*chat.Format, error) {
 			return nil, badinput.Errorf("%s has %d tokens, but the model has embeddings for %d; use the tokenizer that it was trained with", c.path(tokenizerName), words.Size(), c.Spec.Vocab)
 		}
 	}
+	if err := tryTemplate(format); err != nil {
+		return nil, badinput.Errorf("%s: %w; correct it, or put the base model's %s there", c.Dir, err, templateName)
+	}
 	return format, nil
+}
+
+// tryTemplate renders the shortest conversation, with a system message if the
+// template insists on one.
+func tryTemplate(format *chat.Format) error {
+	if !format.HasTemplate() {
+		return nil
+	}
+	messages := []chat.Message{{Role: "system", Content: "Be brief."}, {Role: "user", Content: "Hello."}}
+	_, err := format.Render(chat.Conversation{Messages: messages[1:]})
+	if err != nil {
+		_, err = format.Render(chat.Conversation{Messages: messages})
+	}
+	return err
 }

@@ -178,12 +178,14 @@ func TestTapsSeeEveryMatrixAndTheHotResidual(t *testing.T) {
 type interrupting struct {
 	ref.Weights
 	name string
-	do   func() error
+	do   func()
+	err  error
 }
 
 func (w interrupting) Rows(name string, first, count int, dst []float32) error {
 	if name == w.name {
-		return w.do()
+		w.do()
+		return w.err
 	}
 	return w.Weights.Rows(name, first, count, dst)
 }
@@ -195,16 +197,14 @@ func TestFailuresStopThePass(t *testing.T) {
 		if tensor.Layer > 0 || tensor.Name == arch.FinalNorm || tensor.Name == arch.Head {
 			continue
 		}
+		m.Weights = interrupting{weights, tensor.Name, func() {}, broken}
+		if _, err := m.Forward(t.Context(), []int{1, 2}); !errors.Is(err, broken) {
+			t.Errorf("failing at %s: got %v", tensor.Name, err)
+		}
 		ctx, cancel := context.WithCancel(t.Context())
-		for want, do := range map[error]func() error{broken: func() error { return broken }, context.Canceled: func() error { cancel(); return nil }} {
-			use := ctx
-			if errors.Is(want, broken) {
-				use = t.Context()
-			}
-			m.Weights = interrupting{weights, tensor.Name, do}
-			if _, err := m.Forward(use, []int{1, 2}); !errors.Is(err, want) {
-				t.Errorf("%s: got %v, want %v", tensor.Name, err, want)
-			}
+		m.Weights = interrupting{weights, tensor.Name, cancel, nil}
+		if _, err := m.Forward(ctx, []int{1, 2}); !errors.Is(err, context.Canceled) {
+			t.Errorf("cancelled at %s: got %v", tensor.Name, err)
 		}
 	}
 	m.Weights = weights

@@ -7,8 +7,8 @@ import (
 	"github.com/anesplit/anesplit/internal/kernel"
 )
 
-// frequency is the angle by which pair i of a head turns from one position to the next.
-func frequency(a arch.Attention, i int) float64 {
+// Frequency is the angle by which pair i of a head turns from one position to the next.
+func Frequency(a arch.Attention, i int) float64 {
 	r := a.RoPE
 	if i >= r.Pairs {
 		return 0
@@ -29,7 +29,7 @@ func frequency(a arch.Attention, i int) float64 {
 func (p *pass) rotations(a arch.Attention, positions int) kernel.Matrix {
 	frequencies := make([]float64, a.HeadDim/2)
 	for i := range frequencies {
-		frequencies[i] = frequency(a, i)
+		frequencies[i] = Frequency(a, i)
 	}
 	turns := newMatrix(positions, a.HeadDim)
 	p.eachRow(turns, func(position int, row []float32) {

@@ -49,7 +49,7 @@ func Read(path string, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	if size > limit {
 		return nil, badinput.Errorf("%s has %d bytes, and the limit for such a file is %d; check that it is the right file", path, size, limit)
 	}
