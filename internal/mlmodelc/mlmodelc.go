@@ -87,6 +87,12 @@ func (p Package) CompiledAt(dest string) bool {
 	return err == nil
 }
 
+// Stamped reports whether CompileTo made the model at dest, from whatever package.
+func Stamped(dest string) bool {
+	_, err := os.Stat(filepath.Join(dest, stampFile))
+	return err == nil
+}
+
 // CompileTo makes dest the compiled form of the package, and reports whether that took work.
 // Whatever was at dest stays there if compiling fails.
 func (p Package) CompileTo(ctx context.Context, dest string, compile Compiler) (compiled bool, err error) {

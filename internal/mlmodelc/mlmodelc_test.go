@@ -93,7 +93,7 @@ func TestReplacingIsAllOrNothing(t *testing.T) {
 		t.Fatalf("a failed compilation gave %v and must leave the old model", err)
 	}
 	compiled, err := second.CompileTo(t.Context(), dest, counting(t, &count))
-	if err != nil || !compiled || !second.CompiledAt(dest) || first.CompiledAt(dest) {
+	if err != nil || !compiled || !second.CompiledAt(dest) || first.CompiledAt(dest) || !Stamped(dest) || Stamped(dir) {
 		t.Fatalf("replacing gave %v, %v", compiled, err)
 	}
 	if entries, _ := os.ReadDir(dir); len(entries) != 1 {
