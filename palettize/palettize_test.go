@@ -218,3 +218,19 @@ func TestPackRoundTrips(t *testing.T) {
 		}
 	})
 }
+
+func TestNormalizeRow(t *testing.T) {
+	for _, c := range []struct {
+		row, want []float32
+		scale     float32
+	}{
+		{[]float32{2, -2, 2, 0, 2}, []float32{0.5, -0.5, 0.5, 0, 0.5}, 4},
+		{[]float32{0, 0x1p-20}, []float32{0, 0x1p-6}, 0x1p-14},
+		{[]float32{65504, -65504}, []float32{1, -1}, 65504},
+	} {
+		scale := kernel.Float(NormalizeRow(c.row))
+		if kernel.RoundHalf(c.row); scale != c.scale || !slices.Equal(c.row, c.want) {
+			t.Errorf("got %v times %v, want %v times %v", c.row, scale, c.want, c.scale)
+		}
+	}
+}
