@@ -186,3 +186,6 @@ func (r *Recorder) readUnseenRows(w *weight, first, end int) (err error) {
 	}
 	return err
 }
+
+// FingerprintLength is the length of every fingerprint.
+const FingerprintLength = len("xxh3:") + 32

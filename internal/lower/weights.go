@@ -5,6 +5,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/mil"
+	"github.com/anesplit/anesplit/mil/mlpackage"
 )
 
 // DenseBits is the Bits of a tensor without a palette.
@@ -17,14 +18,18 @@ type Format struct {
 	RowScales bool // a mul after the conv restores each row's scale
 }
 
-// Bytes is the size of a matrix's data.
-func (f Format) Bytes(rows, cols int) int64 {
-	size := (int64(rows)*int64(cols)*int64(f.Bits) + 7) / 8
+// FileBytes is what a tensor adds to a weight file, records and padding included.
+func (f Format) FileBytes(rows, cols int) int64 {
+	blob := func(bits int64) int64 {
+		const unit = mlpackage.RecordSize
+		return unit + ((bits+7)/8+unit-1)/unit*unit
+	}
+	size := blob(int64(rows) * int64(cols) * int64(f.Bits))
 	if f.Bits != DenseBits {
-		size += 2 * int64(rows/f.GroupSize) << f.Bits
+		size += blob(16 * int64(rows/f.GroupSize) << f.Bits)
 	}
 	if f.RowScales {
-		size += 2 * int64(rows)
+		size += blob(16 * int64(rows))
 	}
 	return size
 }

@@ -1,0 +1,70 @@
+package split
+
+import (
+	"cmp"
+	"path"
+	"strings"
+
+	"github.com/anesplit/anesplit/internal/arch"
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/lower"
+)
+
+// maxDenseElements is the size up to which a matrix stays fp16, as in coremltools.
+const maxDenseElements = 2048
+
+// formats gives every tensor in the chunks its format.
+func formats(spec *arch.Spec, recipe bundle.Options) (map[string]lower.Format, error) {
+	all, used := map[string]lower.Format{}, make([]bool, len(recipe.Rules))
+	for _, t := range spec.Tensors() {
+		if t.Class == arch.ClassEmbedding {
+			continue
+		}
+		bits, groupSize := recipe.Bits, recipe.GroupSize
+		for i, rule := range recipe.Rules {
+			if matches(rule.Match, t) {
+				bits, groupSize, used[i] = rule.Bits, cmp.Or(rule.GroupSize, recipe.GroupSize), true
+			}
+		}
+		all[t.Name] = formatOf(t, bits, groupSize, recipe.RowScales)
+	}
+	for i, rule := range recipe.Rules {
+		if !used[i] {
+			return nil, badinput.Errorf("--bits-for %q matches no matrix of this model; give a class (attention, mlp, per-layer, head), a name such as down_proj, or a pattern such as 'layers.0.*'", rule.Match)
+		}
+	}
+	return all, nil
+}
+
+// formatOf is the nearest format to the one asked for that the tensor can take.
+func formatOf(t arch.Tensor, bits, groupSize int, rowScales bool) lower.Format {
+	if bits == lower.DenseBits || !t.IsConv() || t.Rows*t.Cols <= maxDenseElements {
+		return lower.Format{Bits: lower.DenseBits}
+	}
+	groupSize = min(groupSize, t.Rows)
+	for t.Rows%groupSize != 0 {
+		groupSize--
+	}
+	return lower.Format{Bits: bits, GroupSize: groupSize, RowScales: rowScales}
+}
+
+// matches reports whether a Rule's Match covers a tensor.
+func matches(pattern string, t arch.Tensor) bool {
+	if !t.IsConv() {
+		return false
+	}
+	name := strings.TrimSuffix(t.Name, ".weight")
+	for _, candidate := range []string{string(t.Class), t.Name, name, name[strings.LastIndex(name, ".")+1:]} {
+		if ok, _ := path.Match(pattern, candidate); ok { // a malformed pattern matches nothing, and is reported as that
+			return true
+		}
+	}
+	return false
+}
+
+// headServesAsEmbedding reports whether a tied model's token embedding can be
+// read from the head, in place of a table of its own.
+func headServesAsEmbedding(spec *arch.Spec, head lower.Format, embeddingBits int) bool {
+	return spec.TiedHead && embeddingBits < DefaultEmbeddingBits && head.Bits > embeddingBits && !head.RowScales
+}

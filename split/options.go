@@ -1,0 +1,139 @@
+package split
+
+import (
+	"cmp"
+	"runtime"
+	"slices"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/lower"
+	"github.com/anesplit/anesplit/progress"
+)
+
+// What the zero values of Options stand for.
+const (
+	DefaultContext       = 2048
+	DefaultBits          = 4
+	DefaultGroupSize     = 32
+	DefaultEmbeddingBits = 8
+	DefaultMaxLayers     = 12          // the deepest chunk of the four-chunk bundles proven on a phone
+	DefaultMaxChunkBytes = 985_000_000 // the largest chunk proven on a phone
+)
+
+// Options adjusts Convert and Plan. The zero value gives the default bundle.
+type Options struct {
+	// LoRA is the folder of a PEFT adapter to merge.
+	LoRA string
+	// Context is the number of positions that the bundle can attend to.
+	Context int
+	// Prefill adds chunks that read so many prompt tokens at once.
+	Prefill int
+
+	// Bits is the width of a weight: 2, 3, 4, 6, 8, or 16 for no palette.
+	Bits int
+	// GroupSize is the number of rows that share a table. Where it does not
+	// divide a matrix's rows, the largest size that does is used.
+	GroupSize int
+	// Rules override Bits and GroupSize for some matrices. The last match wins.
+	Rules []Rule
+	// RowScales normalises each row before it is palettized, and adds a mul after each conv.
+	RowScales bool
+	// EmbeddingBits is 4, 5, 6 or 8. Only anesplit's runtime reads fewer than 8.
+	EmbeddingBits int
+	// Plain turns off the exact rewrites that lower the palettes' error.
+	Plain bool
+	// Calibrate tunes the palettes to the activations on a built-in text.
+	Calibrate bool
+	// CalibrationData is a file of plain text, or JSON Lines of chats, to
+	// calibrate on instead. It implies Calibrate.
+	CalibrationData string
+	// Budget is the bytes that the decode chunks' weights may take in all. Each
+	// matrix's bits are then chosen from its measured sensitivity. It implies Calibrate.
+	Budget int64
+
+	// MaxLayers limits a chunk's depth. Chunks or Cuts lift the default.
+	MaxLayers int
+	// MaxChunkBytes limits a chunk's weights. 16 bits lift the default.
+	MaxChunkBytes int64
+	// Chunks asks for a number of chunks, and Cuts for the first layer of each
+	// chunk after the first. Set one at most.
+	Chunks int
+	Cuts   []int
+
+	// Jobs is the number of threads; 0 means one for each core. It does not change the result.
+	Jobs int
+	// Force lets Convert replace a bundle.
+	Force    bool
+	Progress progress.Func
+}
+
+// A Rule gives some matrices a format of their own.
+type Rule struct {
+	// Match is a class (attention, mlp, per-layer or head), a matrix's own name
+	// (down_proj), or a pattern over whole names (layers.0.*).
+	Match     string
+	Bits      int
+	GroupSize int // 0 keeps Options.GroupSize
+}
+
+var paletteBits = []int{2, 3, 4, 6, 8, lower.DenseBits}
+
+func (o Options) jobs() int { return cmp.Or(o.Jobs, runtime.GOMAXPROCS(0)) }
+
+func (o Options) calibrates() bool { return o.Calibrate || o.CalibrationData != "" || o.Budget != 0 }
+
+// recipe checks the options, and returns those that decide the bundle's bytes.
+// Calibration is left for the caller, since it needs the data.
+func (o Options) recipe() (bundle.Options, error) {
+	r := bundle.Options{
+		Context: cmp.Or(o.Context, DefaultContext), Bits: cmp.Or(o.Bits, DefaultBits), GroupSize: cmp.Or(o.GroupSize, DefaultGroupSize),
+		EmbeddingBits: cmp.Or(o.EmbeddingBits, DefaultEmbeddingBits), RowScales: o.RowScales, Plain: o.Plain, Budget: o.Budget,
+		Prefill: o.Prefill, MaxLayers: o.MaxLayers, MaxChunkBytes: o.MaxChunkBytes, Chunks: o.Chunks,
+	}
+	if len(o.Cuts) > 0 {
+		r.Cuts = slices.Clone(o.Cuts)
+	}
+	if r.MaxLayers == 0 && r.Chunks == 0 && r.Cuts == nil {
+		r.MaxLayers = DefaultMaxLayers
+	}
+	if r.MaxChunkBytes == 0 && r.Bits != lower.DenseBits {
+		r.MaxChunkBytes = DefaultMaxChunkBytes
+	}
+	for _, rule := range o.Rules {
+		if !slices.Contains(paletteBits, rule.Bits) || rule.GroupSize < 0 {
+			return r, badinput.Errorf("--bits-for %s: the bits must be 2, 3, 4, 6, 8 or 16, and the group size positive", rule.Match)
+		}
+		r.Rules = append(r.Rules, bundle.Rule(rule))
+	}
+	return r, o.check(r)
+}
+
+func (o Options) check(r bundle.Options) error {
+	switch {
+	case r.Context < 2 || r.Context > bundle.MaxContext:
+		return badinput.Errorf("--context is %d; it must be from 2 to %d, the longest axis that the Neural Engine takes", r.Context, bundle.MaxContext)
+	case !slices.Contains(paletteBits, r.Bits):
+		return badinput.Errorf("--bits is %d; it must be 2, 3, 4, 6, 8, or 16 for no palette", r.Bits)
+	case !slices.Contains([]int{4, 5, 6, 8}, r.EmbeddingBits):
+		return badinput.Errorf("--embedding-bits is %d; it must be 4, 5, 6 or 8", r.EmbeddingBits)
+	case r.Prefill != 0 && (r.Prefill < 2 || r.Prefill > min(r.Context, bundle.MaxPrefill)):
+		return badinput.Errorf("--prefill is %d; it must be from 2 to the context (%d), and at most %d", r.Prefill, r.Context, bundle.MaxPrefill)
+	case r.Chunks != 0 && r.Cuts != nil:
+		return badinput.Errorf("--chunks and --cuts both say how many chunks to make; give only one")
+	case o.calibrates() && r.Bits == lower.DenseBits && r.Rules == nil:
+		return badinput.Errorf("--bits 16 has no palettes to calibrate or to fit to a budget; use fewer bits")
+	}
+	for _, n := range []struct {
+		flag  string
+		value int64
+	}{
+		{"group-size", int64(o.GroupSize)}, {"max-layers", int64(o.MaxLayers)}, {"max-chunk-size", o.MaxChunkBytes},
+		{"chunks", int64(o.Chunks)}, {"budget", o.Budget}, {"jobs", int64(o.Jobs)},
+	} {
+		if n.value < 0 {
+			return badinput.Errorf("--%s is %d; it must be positive", n.flag, n.value)
+		}
+	}
+	return nil
+}
