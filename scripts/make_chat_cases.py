@@ -96,14 +96,12 @@ def render(template: str, conversation: dict[str, Any]) -> str | None:
     options = {"add_generation_prompt": True, "bos_token": "<bos>", **conversation}
     messages = options.pop("messages")
     try:
-        rendered, _ = render_jinja_template(
-            [messages], chat_template=template, **options
-        )
+        rendered = render_jinja_template([messages], chat_template=template, **options)
     except Exception as error:
         if type(error).__name__ != "TemplateError":
             raise
         return None
-    return str(rendered[0])
+    return str(rendered[0][0])
 
 
 def main() -> None:

@@ -10,6 +10,9 @@ import (
 // has no such numbers, so they are the strings "NaN", "+Inf" and "-Inf" there.
 type Number float64
 
+// unknown is a figure that could not be measured.
+var unknown = Number(math.NaN())
+
 // MarshalJSON writes six significant digits.
 func (n Number) MarshalJSON() ([]byte, error) {
 	text := strconv.FormatFloat(float64(n), 'g', 6, 64)

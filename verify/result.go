@@ -149,7 +149,8 @@ type Comparison struct {
 	KLByPosition       []Number `json:"kl_by_position,omitempty"`
 }
 
-// A Layer is the error and the fp16 headroom of one decoder layer.
+// A Layer is the error and the fp16 headroom of one decoder layer. A figure that
+// was not measured is NaN: Core ML does not show the values inside a chunk.
 type Layer struct {
 	Layer int    `json:"layer"`
 	Chunk string `json:"chunk"`

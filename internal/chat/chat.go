@@ -138,6 +138,16 @@ func (f *Format) findBOS(configured bool) int {
 // HasTemplate reports whether the model has a chat template.
 func (f *Format) HasTemplate() bool { return f.template != nil }
 
+// CheckTemplate reports a template that cannot be parsed.
+func (f *Format) CheckTemplate() error {
+	if f.template != nil {
+		if _, err := f.template(); err != nil {
+			return badinput.Errorf("the chat template cannot be read: %w", err)
+		}
+	}
+	return nil
+}
+
 // Text returns the ids of a plain prompt. They start with exactly one BOS if the
 // model uses one, whether or not the text spells it out.
 func (f *Format) Text(text string) []int {
@@ -167,7 +177,7 @@ func (f *Format) Render(c Conversation) (string, error) {
 	}
 	t, err := f.template()
 	if err != nil {
-		return "", badinput.Errorf("the chat template cannot be read: %w", err)
+		return "", f.CheckTemplate()
 	}
 	text, err := t.render(variables)
 	if err != nil {

@@ -17,7 +17,7 @@ func TestRealGemmaCases(t *testing.T) {
 	dir := testenv.Shared(t, "real", "gemma-4-E2B-it")
 	read := func(name string) string { return string(must(os.ReadFile(filepath.Join(dir, name)))) }
 	packed := must(os.Open(testenv.Shared(t, "real", "tokenizers", "gemma-4-tokenizer.json.gz")))
-	defer packed.Close()
+	defer func() { _ = packed.Close() }()
 	f := must(Open(folder(t, map[string]string{
 		"tokenizer.json":        string(must(io.ReadAll(must(gzip.NewReader(packed))))),
 		"tokenizer_config.json": read("tokenizer_config.json"), "chat_template.jinja": read("chat_template.jinja"),

@@ -89,6 +89,9 @@ func (t *Tokenizer) Token(id int) string {
 // IsSpecial reports whether id is a control token rather than text.
 func (t *Tokenizer) IsSpecial(id int) bool { return t.added[id].Special }
 
+// IsAdded reports whether id is a token that is found whole, before BPE.
+func (t *Tokenizer) IsAdded(id int) bool { return t.added[id].Content != "" }
+
 // Size is one more than the largest id.
 func (t *Tokenizer) Size() int { return t.size }
 

@@ -29,7 +29,7 @@ func Read(path string, limit int) (string, error) {
 	if err != nil {
 		return "", badinput.Errorf("%w", err)
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	data, err := io.ReadAll(io.LimitReader(NewReader(f), int64(limit)+1))
 	if err != nil {
 		return "", badinput.Errorf("%w", err)

@@ -1,0 +1,114 @@
+package verify
+
+import (
+	"math"
+)
+
+// The functions here say how much squared error a way of storing values explains.
+
+// halfBound is for rounding n values to fp16: half a step each, where the
+// subnormals have a fixed step. The margin is for float32 sums and transforms.
+func halfBound(energy float64, n int) float64 {
+	const margin = 1.1
+	return margin * (0x1p-22*energy + 0x1p-50*float64(n))
+}
+
+// uniformBound is for rounding n values to the nearest of 2^bits - 1 evenly
+// spaced levels that span ±peak, with a scale that may be subnormal in fp16.
+func uniformBound(peak float32, n, bits int) float64 {
+	halfStep := float64(peak)/float64(int(1)<<bits-2) + math.Ldexp(1, bits-26)
+	return float64(n) * halfStep * halfStep
+}
+
+// normalLoss is the share of a normal distribution's energy that the best table
+// of 2^bits entries loses (Max 1960; from 6 bits on, the limit 2.72/4^bits).
+func normalLoss(bits int) float64 {
+	if known := []float64{1, 0.3634, 0.1175, 0.03454, 0.009497}; bits < len(known) {
+		return known[bits]
+	}
+	return 2.72 / float64(int(1)<<(2*bits))
+}
+
+// A tableFitter finds the error of a good table for values of any distribution,
+// heavy tails included. It shares no code with the converter's k-means, so a
+// fault there cannot excuse itself.
+type tableFitter struct {
+	bins   []moments // by the leading bits of a value, in order of value
+	prefix []moments // running sums over the bins in use
+}
+
+type moments struct{ count, sum, squares float64 }
+
+// A cell is a run of bins that share a table entry, with its best cut.
+type cell struct {
+	begin, end, cut int
+	gain            float64
+}
+
+// loss starts with one entry and splits the cell that gains most until there are
+// 2^bits. Some table reaches the result, so the best one does at least as well.
+// It empties the fitter.
+func (f *tableFitter) loss(bits int) float64 {
+	f.accumulate()
+	cells := []cell{f.cell(0, len(f.prefix)-1)}
+	for len(cells) < 1<<bits {
+		best := 0
+		for i, c := range cells {
+			if c.gain > cells[best].gain {
+				best = i
+			}
+		}
+		c := cells[best]
+		if c.gain <= 0 {
+			break
+		}
+		cells[best] = f.cell(c.begin, c.cut)
+		cells = append(cells, f.cell(c.cut, c.end))
+	}
+	loss := 0.0
+	for _, c := range cells {
+		loss += f.spread(c.begin, c.end)
+	}
+	return loss
+}
+
+func (f *tableFitter) add(values []float32) {
+	if f.bins == nil {
+		f.bins = make([]moments, 1<<16)
+	}
+	for _, v := range values {
+		pattern := math.Float32bits(v)
+		// Flipping the sign, and all bits of a negative value, sorts the patterns.
+		bin := &f.bins[(pattern^(uint32(int32(pattern)>>31)|1<<31))>>16]
+		x := float64(v)
+		*bin = moments{bin.count + 1, bin.sum + x, bin.squares + x*x}
+	}
+}
+
+func (f *tableFitter) accumulate() {
+	f.prefix = append(f.prefix[:0], moments{})
+	for i := range f.bins {
+		if bin := &f.bins[i]; bin.count > 0 {
+			last := f.prefix[len(f.prefix)-1]
+			f.prefix = append(f.prefix, moments{last.count + bin.count, last.sum + bin.sum, last.squares + bin.squares})
+			*bin = moments{}
+		}
+	}
+}
+
+// spread is the squared distance of the values in bins [begin, end) from their mean.
+func (f *tableFitter) spread(begin, end int) float64 {
+	a, b := f.prefix[begin], f.prefix[end]
+	sum := b.sum - a.sum
+	return max(0, b.squares-a.squares-sum*sum/(b.count-a.count))
+}
+
+func (f *tableFitter) cell(begin, end int) cell {
+	c, whole := cell{begin: begin, end: end}, f.spread(begin, end)
+	for cut := begin + 1; cut < end; cut++ {
+		if gain := whole - f.spread(begin, cut) - f.spread(cut, end); gain > c.gain {
+			c.cut, c.gain = cut, gain
+		}
+	}
+	return c
+}

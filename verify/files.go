@@ -1,0 +1,181 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/mlmodelc"
+	"github.com/anesplit/anesplit/internal/textfile"
+)
+
+func (v *verifier) checkFiles(ctx context.Context) error {
+	faults, warnings, err := v.findStale(ctx)
+	if err != nil {
+		return err
+	}
+	names, err := v.listFiles()
+	if err != nil {
+		return err
+	}
+	if v.bundle.Foreign() {
+		for _, name := range names {
+			if info, err := os.Stat(v.bundle.Path(name)); err == nil {
+				v.result.Bundle.Bytes += info.Size()
+			}
+		}
+		v.record("files", Skip, "another tool's bundle has no manifest to check the files against")
+		return nil
+	}
+	for _, name := range names {
+		if _, listed := v.bundle.Files[name]; listed || name == bundle.ManifestFile {
+			continue
+		}
+		// Loaders go by the names that they find, so these would take part.
+		if top, _, _ := strings.Cut(name, "/"); top == bundle.TokenizerDir || strings.HasSuffix(top, ".mlpackage") {
+			faults = append(faults, name+" is not in the manifest, and a loader may pick it up; delete it")
+		} else {
+			warnings = append(warnings, name+" is not in the manifest")
+		}
+	}
+	changed, err := v.hashFiles(ctx)
+	if err != nil {
+		return err
+	}
+	v.judge("files", fmt.Sprintf("%d files match the manifest's SHA-256", len(v.bundle.Files)),
+		"the files are not those that the manifest lists; copy the bundle again, or convert again", append(changed, faults...), warnings...)
+	return nil
+}
+
+// listFiles leaves out compiled models and hidden files, such as Finder's and Git's.
+func (v *verifier) listFiles() (names []string, err error) {
+	err = fs.WalkDir(os.DirFS(v.bundle.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || name == "." {
+			return err
+		}
+		skipped := strings.HasPrefix(entry.Name(), ".") || strings.HasSuffix(name, mlmodelc.Ext)
+		if skipped && entry.IsDir() {
+			return fs.SkipDir
+		}
+		if info, err := os.Stat(v.bundle.Path(name)); !skipped && (err != nil || !info.IsDir()) {
+			names = append(names, name)
+		}
+		return nil
+	})
+	return names, err
+}
+
+// findStale looks at the compiled models, which Swift opens in place of the packages.
+func (v *verifier) findStale(ctx context.Context) (faults, warnings []string, err error) {
+	entries, err := os.ReadDir(v.bundle.Dir)
+	if err != nil || v.bundle.Foreign() {
+		return nil, nil, err
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		if !strings.HasSuffix(name, mlmodelc.Ext) || strings.HasPrefix(name, ".") {
+			continue
+		}
+		chunks := v.bundle.Chunks()
+		i := slices.IndexFunc(chunks, func(c bundle.Chunk) bool { return c.Compiled() == name })
+		if i < 0 {
+			faults = append(faults, name+" belongs to no chunk of this bundle, and a loader may pick it up; delete it")
+			continue
+		}
+		pkg, err := mlmodelc.Hash(ctx, v.bundle.Path(chunks[i].Package()))
+		switch path := v.bundle.Path(name); {
+		case err != nil || pkg.CompiledAt(path): // a package that cannot be read fails its hashes
+		case mlmodelc.Stamped(path):
+			faults = append(faults, name+" is stale: it was compiled from another package; run anesplit compile")
+		default:
+			warnings = append(warnings, name+" was not compiled by anesplit, so it may be stale; run anesplit compile")
+		}
+	}
+	return faults, warnings, ctx.Err()
+}
+
+// An inode is the listed files that are hard links to one content.
+type inode struct {
+	info  fs.FileInfo
+	names []string
+	sum   string
+	err   error
+}
+
+func (v *verifier) hashFiles(ctx context.Context) (faults []string, err error) {
+	var inodes []*inode
+	var total int64
+	for _, name := range slices.Sorted(maps.Keys(v.bundle.Files)) {
+		info, err := os.Stat(v.bundle.Path(name))
+		switch want := v.bundle.Files[name].Size; {
+		case errors.Is(err, fs.ErrNotExist):
+			faults = append(faults, name+" is missing")
+		case err != nil:
+			faults = append(faults, err.Error())
+		case info.Size() != want:
+			faults = append(faults, fmt.Sprintf("%s has %d bytes, not %d", name, info.Size(), want))
+		default:
+			i := slices.IndexFunc(inodes, func(n *inode) bool { return os.SameFile(n.info, info) })
+			if i < 0 {
+				i, inodes, total = len(inodes), append(inodes, &inode{info: info}), total+want
+			}
+			inodes[i].names = append(inodes[i].names, name)
+		}
+	}
+	slices.SortStableFunc(inodes, func(a, b *inode) int { return cmp.Compare(b.info.Size(), a.info.Size()) })
+	advance := v.stage("hashing", total, true)
+	err = forEach(ctx, v.Jobs, len(inodes), func(_, i int) error {
+		inodes[i].sum, inodes[i].err = hashFile(ctx, v.bundle.Path(inodes[i].names[0]), advance)
+		return nil
+	})
+	for _, n := range inodes {
+		for _, name := range n.names {
+			if want := v.bundle.Files[name].SHA256; n.err != nil {
+				faults = append(faults, n.err.Error())
+			} else if n.sum != want {
+				faults = append(faults, fmt.Sprintf("%s has changed: its SHA-256 is %.12s..., not %.12s...", name, n.sum, want))
+			}
+		}
+	}
+	v.result.Bundle.Bytes = v.distinctBytes()
+	return faults, err
+}
+
+// distinctBytes counts shared weights once, whether or not this copy of the bundle links them.
+func (v *verifier) distinctBytes() (total int64) {
+	seen := map[bundle.File]bool{}
+	for name, file := range v.bundle.Files {
+		if !seen[file] || !strings.HasSuffix(name, "/weight.bin") {
+			total += file.Size
+		}
+		seen[file] = true
+	}
+	return total
+}
+
+func hashFile(ctx context.Context, path string, advance func(int64)) (string, error) {
+	f, size, err := textfile.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = f.Close() }()
+	const step = 32 << 20
+	hash, buffer := sha256.New(), make([]byte, min(size+1, 256<<10))
+	for ctx.Err() == nil {
+		n, err := io.CopyBuffer(hash, io.LimitReader(f, step), buffer)
+		if advance(n); n < step || err != nil {
+			return hex.EncodeToString(hash.Sum(nil)), err
+		}
+	}
+	return "", ctx.Err()
+}

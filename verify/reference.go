@@ -1,0 +1,143 @@
+package verify
+
+import (
+	"context"
+	"slices"
+
+	"github.com/anesplit/anesplit/internal/arch"
+	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/ref"
+)
+
+// A pass is the reference after its last layer. It computes the logits a block
+// of positions at a time, as they are asked for in order.
+type pass struct {
+	model        ref.Model
+	state        *ref.State
+	logits       []float32
+	first, count int // the positions in logits
+	prediction
+}
+
+// logitsBlockBytes holds 192 positions of Gemma's vocabulary.
+const logitsBlockBytes = 192 << 20
+
+func (v *verifier) runReference(ctx context.Context, stage string, weights ref.Weights, taps ref.Taps, ids []int) (p *pass, err error) {
+	spec := v.source.Spec
+	p = &pass{model: ref.Model{Spec: spec, Weights: weights, Threads: v.Jobs, Taps: taps}}
+	advance := v.stage(stage, int64(len(spec.Layers)), false)
+	p.state, err = p.model.Embed(ctx, ids)
+	for err == nil && p.state.Layer < len(spec.Layers) {
+		err = p.model.Step(ctx, p.state)
+		advance(1)
+	}
+	return p, err
+}
+
+// predict sets p's prediction to that after a position.
+func (p *pass) predict(ctx context.Context, position int) error {
+	vocab := p.model.Spec.Vocab
+	if position >= p.first+p.count {
+		p.first, p.count = position, min(p.state.Residual.Rows-position, max(1, logitsBlockBytes/4/vocab))
+		p.logits = slices.Grow(p.logits[:0], p.count*vocab)[:p.count*vocab]
+		if err := p.model.Logits(ctx, p.state, p.first, p.count, p.logits); err != nil {
+			return err
+		}
+	}
+	p.set(p.logits[(position-p.first)*vocab:][:vocab])
+	return nil
+}
+
+// embeddingsOnly is the original model with the bundle's embeddings.
+type embeddingsOnly struct {
+	spec             *arch.Spec
+	original, stored ref.Weights
+}
+
+func (w embeddingsOnly) Rows(name string, first, count int, dst []float32) error {
+	if name == arch.Embedding || w.spec.PerLayer != nil && name == w.spec.PerLayer.Embedding {
+		return w.stored.Rows(name, first, count, dst)
+	}
+	return w.original.Rows(name, first, count, dst)
+}
+
+// A trace is the residual stream of one pass at each tap: after attention (2l)
+// and after the layer (2l+1). Of a long text it keeps every stride-th position.
+type trace struct {
+	stride int
+	taps   []kernel.Matrix
+}
+
+// tracedPositions bounds a trace of E2B to 440 MB.
+const tracedPositions = 1024
+
+func newTrace(layers, positions int) *trace {
+	return &trace{stride: (positions + tracedPositions - 1) / tracedPositions, taps: make([]kernel.Matrix, 2*layers)}
+}
+
+// keep records a tap, and returns its distance from what was there before.
+func (t *trace) keep(tap int, residual kernel.Matrix) (change gap) {
+	kept := &t.taps[tap]
+	if kept.Data == nil {
+		rows := (residual.Rows + t.stride - 1) / t.stride
+		*kept = kernel.Dense(make([]float32, rows*residual.Cols), rows, residual.Cols)
+	}
+	for i := range kept.Rows {
+		old, row := kept.Row(i), residual.Row(i*t.stride)
+		energy := kernel.Dot(old, old)
+		change.add(gap{measure(old, row).squared, float64(energy)})
+		copy(old, row)
+	}
+	return change
+}
+
+// at returns a tap's values at a position, or nil if they were not kept.
+func (t *trace) at(tap, position int) []float32 {
+	if kept := t.taps[tap]; position%t.stride == 0 && position/t.stride < kept.Rows {
+		return kept.Row(position / t.stride)
+	}
+	return nil
+}
+
+// references are the passes that a bundle is held against.
+type references struct {
+	original, stored, embeddings *pass // the last two may be nil
+	trace                        *trace
+}
+
+// runReferences leaves the trace of the pass on the bundle's own weights.
+func (v *verifier) runReferences(ctx context.Context, ids []int) (r references, err error) {
+	if v.bundle.Foreign() {
+		r.original, err = v.runReference(ctx, "reference, original weights", v.source, ref.Taps{}, ids)
+		return r, err
+	}
+	r.trace = newTrace(len(v.result.Layers), len(ids))
+	taps := ref.Taps{Layer: func(l int, h kernel.Matrix) { r.trace.keep(2*l+1, h) }}
+	if r.original, err = v.runReference(ctx, "reference, original weights", v.source, taps, ids); err != nil {
+		return r, err
+	}
+	taps = ref.Taps{
+		Attention: func(l int, h kernel.Matrix) { r.trace.keep(2*l, h) },
+		Layer: func(l int, h kernel.Matrix) {
+			v.result.Layers[l].QuantizationError = Number(r.trace.keep(2*l+1, h).relative())
+		},
+	}
+	if r.stored, err = v.runReference(ctx, "reference, bundle's weights", v.stored, taps, ids); err != nil {
+		return r, err
+	}
+	if slices.ContainsFunc(v.result.Tensors.Embeddings, func(t Tensor) bool { return t.Bits < 8 }) {
+		r.embeddings, err = v.runReference(ctx, "reference, bundle's embeddings", embeddingsOnly{v.source.Spec, v.source, v.stored}, ref.Taps{}, ids)
+	}
+	return r, err
+}
+
+func (r references) predict(ctx context.Context, position int) error {
+	for _, p := range []*pass{r.original, r.stored, r.embeddings} {
+		if p != nil {
+			if err := p.predict(ctx, position); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,248 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/anesplit/anesplit/internal/arch"
+	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/ref"
+	"github.com/anesplit/anesplit/internal/unpack"
+)
+
+// How many times the squared error of a good table a group of rows may have.
+// Calibration gives up weight error on purpose, to lower that of the outputs.
+const (
+	plainSlack      = 2
+	calibratedSlack = 8
+)
+
+const (
+	blockValues  = 1 << 16 // read at a time: two such blocks stay in a core's cache
+	taskValues   = 1 << 20
+	worstTensors = 10
+)
+
+// A unit is the rows that are judged together: those of one table, or else one row.
+func unitRows(t *unpack.Tensor) int { return max(1, t.GroupSize) }
+
+// A tensorScore is what a range of a tensor's rows came to.
+type tensorScore struct {
+	gap
+	faults int // units past their bound
+	first  struct {
+		row       int
+		gap, most gap
+	}
+}
+
+func (s *tensorScore) merge(later tensorScore) {
+	if s.add(later.gap); s.faults == 0 {
+		s.first = later.first
+	}
+	s.faults += later.faults
+}
+
+func (s *tensorScore) describe(t *unpack.Tensor) Tensor {
+	result := Tensor{Name: t.Name, Where: t.Where, Bits: t.Bits, Error: Number(s.relative())}
+	if s.faults == 0 {
+		return result
+	}
+	rows := fmt.Sprintf("row %d is", s.first.row)
+	if n := unitRows(t); n > 1 {
+		rows = fmt.Sprintf("rows %d to %d are", s.first.row, s.first.row+n-1)
+	}
+	result.Fault = fmt.Sprintf("%s off by %.3g%%, where %d bits explain %.3g%%", rows, 100*s.first.gap.relative(), t.Bits, 100*s.first.most.relative())
+	if s.faults > 1 {
+		result.Fault += fmt.Sprintf("; %d of %d rows are too far off", s.faults*unitRows(t), t.Rows)
+	}
+	return result
+}
+
+// A scanner holds stored rows against the source's. It works in the stored order
+// and scale, which is where the rounding took place.
+type scanner struct {
+	source           ref.Weights
+	slack            float64
+	got, want, again []float32
+	fitter           tableFitter
+}
+
+// expected returns what the rows would be if storing them lost nothing.
+func (s *scanner) expected(t *unpack.Tensor, first, count int, buffer *[]float32) ([]float32, error) {
+	*buffer = slices.Grow((*buffer)[:0], count*t.Cols)[:count*t.Cols]
+	read := func(first, count int, dst []float32) error { return s.source.Rows(t.Name, first, count, dst) }
+	if err := t.Transform.Rows(read, t.Cols, first, count, *buffer); err != nil {
+		return nil, err
+	}
+	for i := 0; i < count && t.RowScales != nil; i++ {
+		if row := (*buffer)[i*t.Cols:][:t.Cols]; kernel.MaxAbs(row) != 0 {
+			kernel.Scale(row, row, 1/t.RowScales[first+i])
+		}
+	}
+	return *buffer, nil
+}
+
+// scan scores the whole units in rows [first, end).
+func (s *scanner) scan(t *unpack.Tensor, first, end int) (score tensorScore, err error) {
+	var unit gap
+	for step := max(1, blockValues/t.Cols); first < end; first += step {
+		count := min(step, end-first)
+		if _, err := s.expected(t, first, count, &s.want); err != nil {
+			return score, err
+		}
+		s.got = slices.Grow(s.got[:0], len(s.want))[:len(s.want)]
+		if err := t.Stored(first, count, s.got); err != nil {
+			return score, err
+		}
+		for i := range count {
+			row, want := first+i, s.want[i*t.Cols:][:t.Cols]
+			g := measure(s.got[i*t.Cols:][:t.Cols], want)
+			unit.add(g)
+			if t.RowScales != nil {
+				weight := float64(t.RowScales[row] * t.RowScales[row])
+				g = gap{g.squared * weight, g.energy * weight}
+			}
+			if score.add(g); (row+1)%unitRows(t) != 0 {
+				continue
+			}
+			if err := s.judge(t, row+1-unitRows(t), unit, want, &score); err != nil {
+				return score, err
+			}
+			unit = gap{}
+		}
+	}
+	return score, nil
+}
+
+// judge notes a unit that is further off than its format explains.
+func (s *scanner) judge(t *unpack.Tensor, first int, unit gap, lastRow []float32, score *tensorScore) error {
+	most := halfBound(unit.energy, unitRows(t)*t.Cols)
+	switch {
+	case t.ScaleColumns > 0:
+		for part := range slices.Chunk(lastRow, t.ScaleColumns) {
+			most += uniformBound(kernel.MaxAbs(part), len(part), t.Bits)
+		}
+	case t.GroupSize > 0:
+		loss := normalLoss(t.Bits) * unit.energy
+		// Heavy tails lose more than a normal distribution, which takes a closer look.
+		if unit.squared > most+s.slack*loss {
+			fitted, err := s.fit(t, first)
+			if err != nil {
+				return err
+			}
+			loss = max(loss, fitted)
+		}
+		most += min(s.slack*loss, unit.energy*(1+normalLoss(t.Bits))/2) // a table of zeros must fail at any width
+	}
+	if unit.squared <= most && !math.IsInf(most, 0) {
+		return nil
+	}
+	if score.faults++; score.faults == 1 {
+		score.first.row, score.first.gap, score.first.most = first, unit, gap{most, unit.energy}
+	}
+	return nil
+}
+
+func (s *scanner) fit(t *unpack.Tensor, first int) (float64, error) {
+	end, step := first+t.GroupSize, max(1, blockValues/t.Cols)
+	for ; first < end; first += step {
+		values, err := s.expected(t, first, min(step, end-first), &s.again)
+		if err != nil {
+			return 0, err
+		}
+		s.fitter.add(values)
+	}
+	return s.fitter.loss(t.Bits), nil
+}
+
+// scoreTensors holds every tensor against the source, on all the cores.
+func (v *verifier) scoreTensors(ctx context.Context, tensors []*unpack.Tensor, source ref.Weights) ([]Tensor, error) {
+	type task struct {
+		tensor, first, end int
+		score              tensorScore
+	}
+	var tasks []task
+	for i, t := range tensors {
+		step := unitRows(t) * max(1, taskValues/t.Cols/unitRows(t))
+		for first := 0; first < t.Rows; first += step {
+			tasks = append(tasks, task{tensor: i, first: first, end: min(first+step, t.Rows)})
+		}
+	}
+	scanners := make([]scanner, kernel.Threads(v.Jobs))
+	for i := range scanners {
+		if scanners[i] = (scanner{source: source, slack: plainSlack}); v.bundle.Options.Calibration != nil {
+			scanners[i].slack = calibratedSlack
+		}
+	}
+	advance := v.stage("checking tensors", int64(len(tasks)), false)
+	err := forEach(ctx, v.Jobs, len(tasks), func(worker, i int) (err error) {
+		t := &tasks[i]
+		t.score, err = scanners[worker].scan(tensors[t.tensor], t.first, t.end)
+		advance(1)
+		return err
+	})
+	scores := make([]tensorScore, len(tensors))
+	for _, t := range tasks {
+		scores[t.tensor].merge(t.score)
+	}
+	results := make([]Tensor, len(tensors))
+	for i, t := range tensors {
+		results[i] = scores[i].describe(t)
+	}
+	return results, err
+}
+
+// forEach is kernel.For that stops at the first error.
+func forEach(ctx context.Context, jobs, n int, do func(worker, i int) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	kernel.For(jobs, n, func(worker, i int) {
+		if ctx.Err() == nil {
+			if err := do(worker, i); err != nil {
+				cancel(err)
+			}
+		}
+	})
+	return context.Cause(ctx)
+}
+
+// checkTensors reads the source through source, which takes its fingerprint on the way.
+func (v *verifier) checkTensors(ctx context.Context, source ref.Weights) error {
+	all, err := v.scoreTensors(ctx, v.stored.Tensors, source)
+	if err != nil {
+		return err
+	}
+	result := &Tensors{}
+	for i, t := range v.stored.Tensors {
+		if t.Class == arch.ClassEmbedding {
+			result.Embeddings = append(result.Embeddings, all[i])
+		}
+	}
+	sidecars, err := v.scoreSidecars()
+	if err != nil {
+		return err
+	}
+	all = append(all, sidecars...)
+	var faults []string
+	for _, t := range all {
+		if t.Fault != "" {
+			faults = append(faults, fmt.Sprintf("%s in %s: %s", t.Name, t.Where, t.Fault))
+		}
+	}
+	slices.SortStableFunc(all, func(a, b Tensor) int {
+		return cmp.Or(cmp.Compare(min(len(b.Fault), 1), min(len(a.Fault), 1)), cmp.Compare(b.Error, a.Error))
+	})
+	result.Checked, result.Worst = len(all), all[:min(len(all), worstTensors)]
+	v.result.Tensors = result
+
+	summary := fmt.Sprintf("%d tensors and sidecars are as close to the source as their bit widths explain", len(all))
+	if v.bundle.Foreign() {
+		summary += "; those inside another tool's chunks cannot be identified"
+	}
+	v.judge("tensors", summary, fmt.Sprintf("further from the source than the bit width explains: %d of %d", len(faults), len(all)), faults)
+	return nil
+}

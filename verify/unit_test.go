@@ -1,0 +1,129 @@
+package verify
+
+import (
+	"encoding/json"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/anesplit/anesplit/internal/arch"
+	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/unpack"
+	"github.com/anesplit/anesplit/palettize"
+)
+
+func TestDivergenceMatchesFloat64(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for _, noise := range []float64{0, 0.01, 2} {
+		a, b := make([]float32, 262144+5), make([]float32, 262144+5)
+		var za, zb, want float64
+		for i := range a {
+			a[i] = float32(4 * rng.NormFloat64())
+			b[i] = a[i] + 7 + float32(noise*rng.NormFloat64())
+			za, zb = za+math.Exp(float64(a[i])), zb+math.Exp(float64(b[i]))
+		}
+		for i := range a {
+			want += math.Exp(float64(a[i])) / za * (float64(a[i]) - float64(b[i]) + math.Log(zb/za))
+		}
+		var p, q prediction
+		p.set(a)
+		q.set(b)
+		if got := divergence(&p, &q); math.Abs(got-want) > 1e-6*(1+want) {
+			t.Errorf("noise %g: KL %g, want %g", noise, got, want)
+		}
+		if got, want := p.surprise(3), math.Log(za)-float64(a[3]); math.Abs(got-want) > 1e-5 {
+			t.Errorf("surprise %g, want %g", got, want)
+		}
+	}
+}
+
+func TestNumbersSurviveJSON(t *testing.T) {
+	data, err := json.Marshal([]Number{0.25, 1e-7, unknown, Number(math.Inf(1)), Number(math.Inf(-1))})
+	if want := `[0.25,1e-07,"NaN","+Inf","-Inf"]`; string(data) != want {
+		t.Fatalf("got %s, %v; want %s", data, err, want)
+	}
+	var back []Number
+	if err := json.Unmarshal(data, &back); err != nil {
+		t.Fatal(err)
+	}
+	if again, _ := json.Marshal(back); string(again) != string(data) {
+		t.Errorf("came back as %s", again)
+	}
+}
+
+// matrix is a tensor held in memory, as a source of rows.
+type matrix struct {
+	values []float32
+	cols   int
+}
+
+func (m matrix) Rows(_ string, first, count int, dst []float32) error {
+	copy(dst, m.values[first*m.cols:][:count*m.cols])
+	return nil
+}
+
+// TestPaletteBound holds the bound between optimal palettes, which must pass
+// whatever the distribution, and one damaged group, which must not.
+func TestPaletteBound(t *testing.T) {
+	const rows, cols, group = 64, 256, 16
+	rng := rand.New(rand.NewPCG(3, 4))
+	for name, draw := range map[string]func() float64{
+		"normal":       rng.NormFloat64,
+		"heavy-tailed": func() float64 { return rng.NormFloat64() * math.Exp(rng.NormFloat64()) },
+		"outliers":     func() float64 { return rng.NormFloat64() * (1 + 300*math.Floor(1.001*rng.Float64())) },
+		"off-centre":   func() float64 { return 3 + rng.NormFloat64() },
+		"subnormal":    func() float64 { return 1e-3 * rng.NormFloat64() },
+	} {
+		source := matrix{make([]float32, rows*cols), cols}
+		for i := range source.values {
+			source.values[i] = float32(0.02 * draw())
+		}
+		for _, bits := range []int{2, 3, 4, 6, 8} {
+			p, err := palettize.Compress(palettize.Float32(source.values, cols), palettize.Options{Bits: bits, GroupSize: group})
+			if err != nil {
+				t.Fatal(err)
+			}
+			good := make([]float32, rows*cols)
+			(&kernel.Weights{Rows: rows, Cols: cols, Bits: bits, Data: p.Indices, Tables: p.Tables, GroupSize: group}).Widen(good, 0, rows)
+			score := func(slack float64, damage func([]float32)) tensorScore {
+				values := slices.Clone(good)
+				damage(values[2*group*cols:][:group*cols])
+				return scoreValues(t, source, values, bits, group, slack)
+			}
+			if s := score(plainSlack, func([]float32) {}); s.faults != 0 {
+				t.Errorf("%s, %d bits: an optimal palette is off by %g, above %g", name, bits, s.first.gap.relative(), s.first.most.relative())
+			}
+			for kind, damage := range map[string]func([]float32){"zeroed": func(v []float32) { clear(v) }, "negated": func(v []float32) { kernel.Scale(v, v, -1) }} {
+				if s := score(calibratedSlack, damage); s.faults != 1 || s.first.row != 2*group {
+					t.Errorf("%s, %d bits: a %s group gave %d faults from row %d", name, bits, kind, s.faults, s.first.row)
+				}
+			}
+		}
+	}
+}
+
+func scoreValues(t *testing.T, source matrix, values []float32, bits, group int, slack float64) tensorScore {
+	t.Helper()
+	halves := make([]uint16, len(values))
+	kernel.FloatToHalf(halves, values)
+	stored := unpack.Dense(arch.Tensor{Rows: len(values) / source.cols, Cols: source.cols}, "", kernel.Bytes(halves))
+	stored.Bits, stored.GroupSize = bits, group
+	score, err := (&scanner{source: source, slack: slack}).scan(stored, 0, stored.Rows)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return score
+}
+
+func TestHalfBound(t *testing.T) {
+	source := matrix{[]float32{1.00048, -3e-8, 60000, 0, 0, 0, 0.1, 0.2, 0.3}, 3}
+	if s := scoreValues(t, source, source.values, 16, 0, 0); s.faults != 0 {
+		t.Errorf("rounding alone fails row %d", s.first.row)
+	}
+	for _, wrong := range []float32{0.301, float32(math.NaN()), float32(math.Inf(1))} {
+		if s := scoreValues(t, source, append(source.values[:8:8], wrong), 16, 0, 0); s.faults != 1 || s.first.row != 2 {
+			t.Errorf("%g for 0.3 gave %d faults from row %d", wrong, s.faults, s.first.row)
+		}
+	}
+}
