@@ -16,6 +16,7 @@ func detect() instructionSet {
 func hasF16C() bool
 
 // The SIMD kernels of the same names jump to these at level avx512.
+var _ = [...]any{tileAVX512, dotNibblesAVX512, lookupAVX512} // Go never calls them
 
 //go:noescape
 func tileAVX512(c *float32, stride int, a, b *float32, depth int, alpha float32, accumulate bool)

@@ -124,7 +124,8 @@ func TestActivations(t *testing.T) {
 	}
 	eachLevel(t, func(t *testing.T, _ *rand.Rand) {
 		for _, c := range cases {
-			got := append(fenced[float32](t, len(x))[:0], x...)
+			got := fenced[float32](t, len(x))
+			copy(got, x)
 			c.fn(got, got)
 			for i, v := range x {
 				want, ulps := c.exact(float64(v))
