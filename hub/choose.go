@@ -1,0 +1,95 @@
+package hub
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/textfile"
+)
+
+const (
+	configName    = "config.json"
+	tokenizerName = "tokenizer.json"
+	singleName    = "model.safetensors"
+	indexName     = "model.safetensors.index.json"
+	adapterName   = "adapter_model.safetensors"
+
+	maxSmallBytes = 16 << 20
+	maxShards     = 1024
+)
+
+// smallNames are the files that are read whole before a model is judged.
+var smallNames = []string{
+	configName, indexName, "generation_config.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json",
+}
+
+// chooseWeights picks the weights among a revision's sorted file names, and
+// checks that the other essentials are there. index is the content of its shard
+// index, or nil. Repositories often hold further copies, in other formats or
+// folders; those stay on the Hub.
+func chooseWeights(names []string, index []byte) ([]string, error) {
+	has := func(name string) bool { _, found := slices.BinarySearch(names, name); return found }
+	shards, err := indexedShards(index)
+	switch {
+	case err != nil:
+		return nil, err
+	case has(singleName) && !slices.ContainsFunc(shards, has):
+		shards = []string{singleName}
+	case shards == nil:
+		shards = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+			return path.Ext(name) != ".safetensors" || strings.Contains(name, "/") || name == adapterName
+		})
+	}
+	if len(shards) == 0 {
+		return nil, noWeights(names)
+	}
+	if len(shards) > maxShards {
+		return nil, badinput.Errorf("it has %d shards, and the limit is %d", len(shards), maxShards)
+	}
+	for _, name := range append([]string{configName}, shards...) {
+		if !has(name) {
+			return nil, badinput.Errorf("it lacks %s; try another revision", name)
+		}
+	}
+	return shards, nil
+}
+
+func indexedShards(index []byte) ([]string, error) {
+	if index == nil {
+		return nil, nil
+	}
+	var content struct {
+		WeightMap map[string]string `json:"weight_map"`
+	}
+	if err := textfile.Decode(indexName, textfile.Normalize(index), &content); err != nil {
+		return nil, err
+	}
+	shards := slices.Compact(slices.Sorted(maps.Values(content.WeightMap)))
+	for _, name := range shards {
+		if !staysInside(name) {
+			return nil, badinput.Errorf("%s points outside its folder, to %.200q; try another revision", indexName, name)
+		}
+		if name == tokenizerName || slices.Contains(smallNames, name) {
+			return nil, badinput.Errorf("%s names %s as a shard; try another revision", indexName, name)
+		}
+	}
+	return shards, nil
+}
+
+// noWeights says what a repository without safetensors weights holds instead.
+func noWeights(names []string) error {
+	for _, name := range names {
+		switch ext := path.Ext(name); {
+		case name == "adapter_config.json":
+			return badinput.Errorf("it is a LoRA adapter, not a model; download it, then give the base model as the source and the adapter's folder as --lora")
+		case ext == ".gguf":
+			return badinput.Errorf("it has GGUF weights (%s); use the safetensors checkpoint that they were made from", name)
+		case ext == ".pth" || ext == ".bin" && strings.Contains(name, "model"):
+			return badinput.Errorf("it has PyTorch pickles (%s), and only safetensors files are read; load the model in transformers and save it with save_pretrained", name)
+		}
+	}
+	return badinput.Errorf("it has no .safetensors weights in its top folder; if they are in a subfolder, download that and give its path")
+}
