@@ -148,7 +148,7 @@ func (p *wirer) decode() []Cache {
 	}
 	p.common(m.CacheRows)
 	caches := p.caches()
-	for _, layer := range m.sources(p.Layers[1], len(m.Layers)) {
+	for _, layer := range p.borrowed(p.Layers[1], len(m.Layers)) {
 		if p.Holds(layer) {
 			p.shared(p.out, layer, m.CacheRows)
 		}
@@ -219,11 +219,7 @@ func (p *wirer) common(rows func(sliding bool) int) {
 			p.out(PerLayerCombined+"_out", PerLayerCombined, 1, n, width)
 		}
 	}
-	first, end := p.Layers[0], p.Layers[1]
-	if p.contract { // its later chunks declare both sources, read or not
-		first, end = 0, len(m.Layers)
-	}
-	for _, layer := range m.sources(first, end) {
+	for _, layer := range p.borrowed(p.Layers[0], p.Layers[1]) {
 		if layer < p.Layers[0] {
 			p.shared(p.in, layer, rows)
 		}
@@ -233,6 +229,14 @@ func (p *wirer) common(rows func(sliding bool) int) {
 		p.out(TokenLogit, TokenLogit, 1)
 		p.out(Logits, Logits, 1, 1, m.Vocab)
 	}
+}
+
+// borrowed is Model.sources, except that the contract passes both sources on, read or not.
+func (p *wirer) borrowed(first, end int) []int {
+	if p.contract {
+		first, end = 0, len(p.m.Layers)
+	}
+	return p.m.sources(first, end)
 }
 
 func (p *wirer) shared(add func(name, value string, shape ...int), layer int, rows func(sliding bool) int) {

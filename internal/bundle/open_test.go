@@ -1,0 +1,172 @@
+package bundle
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/kernel"
+)
+
+func small() *Manifest { return manifestOf(gemma(6, 2, 2, 8, 1), []int{2, 4, 5}, 4) }
+
+func folder(t *testing.T, files map[string][]byte) string {
+	dir := t.TempDir()
+	for name, data := range files {
+		path := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func TestManifestRoundTrip(t *testing.T) {
+	b := must(Open(folder(t, map[string][]byte{ManifestFile: must(small().Encode())})))
+	if !reflect.DeepEqual(&b.Manifest, small()) {
+		t.Errorf("got %+v", b.Manifest)
+	}
+}
+
+func TestDamagedManifests(t *testing.T) {
+	for want, damage := range map[string]func(*Manifest){
+		"install a newer one":          func(m *Manifest) { m.FormatVersion++ },
+		"has no format_version":        func(m *Manifest) { m.FormatVersion = 0 },
+		"the context is 1099511627776": func(m *Manifest) { m.Model.Context = 1 << 40 },
+		"reads the K/V of layer 5":     func(m *Manifest) { m.Model.Layers[4].KVFrom = 5 },
+		"outside the bundle":           func(m *Manifest) { m.Files = map[string]File{"../x": {}} },
+		"is not valid":                 func(m *Manifest) { m.Embeddings[0].File = "/x" },
+		"the embeddings are not":       func(m *Manifest) { m.Embeddings = nil },
+		"lists no chunks":              func(m *Manifest) { m.Decode = nil },
+		"do not rise":                  func(m *Manifest) { m.Decode[2].Layers[0] = 1 },
+		"entry for chunk2":             func(m *Manifest) { m.Decode[1].Inputs[0].Shape = []int{1 << 30} },
+		"or the caches":                func(m *Manifest) { m.Caches[0].Layers = []int{9} },
+	} {
+		m := small()
+		damage(m)
+		if _, err := Open(folder(t, map[string][]byte{ManifestFile: must(m.Encode())})); !badinput.Is(err) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v; want bad input with %q", err, want)
+		}
+	}
+}
+
+func TestOtherFolders(t *testing.T) {
+	checkpoint := folder(t, map[string][]byte{"config.json": nil})
+	for want, dir := range map[string]string{
+		"convert it first": checkpoint, "is a file": filepath.Join(checkpoint, "config.json"),
+		"does not exist": filepath.Join(checkpoint, "x"), "is not a bundle": t.TempDir(),
+	} {
+		if _, err := Open(dir); !badinput.Is(err) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v; want bad input with %q", err, want)
+		}
+	}
+}
+
+func TestForeignBundle(t *testing.T) {
+	m := small()
+	files := map[string][]byte{ConfigFile: must(m.Config().Encode()), "hf_model/generation_config.json": []byte(`{"eos_token_id": [106, 50]}`)}
+	for _, c := range m.Decode {
+		files[c.Package()+"/Manifest.json"] = nil
+	}
+	for _, table := range m.Model.RoPETables() {
+		files[table.File] = table.Encode(2, make([]float32, table.Width/2))
+	}
+	b := must(Open(folder(t, files)))
+	want := m.Model
+	want.Type, want.StopIDs = "gemma4", []int{1, 50, 106}
+	if !b.Foreign() || !reflect.DeepEqual(b.Model, want) || !reflect.DeepEqual(b.Embeddings, m.Embeddings) || !slices.Equal(b.Cuts(), m.Cuts()) {
+		t.Errorf("got %+v", b.Manifest)
+	}
+	ours := m.Decode[0]
+	if err := b.Decode[0].Adopt(ours.Inputs, ours.Outputs); err != nil || !reflect.DeepEqual(b.Decode[0], ours) {
+		t.Errorf("adopted as %+v, %v", b.Decode[0], err)
+	}
+	if err := b.Decode[0].Adopt(ours.Inputs, ours.Outputs[:1]); !badinput.Is(err) {
+		t.Errorf("a cache with no output: got %v", err)
+	}
+	if _, err := b.OpenRoPE(b.Model.RoPETables()[0]); !badinput.Is(err) {
+		t.Errorf("a table shorter than the context: got %v", err)
+	}
+}
+
+func halves(values ...float32) []byte {
+	var data []byte
+	for _, v := range values {
+		data = append(data, byte(kernel.Half(v)), byte(kernel.Half(v)>>8))
+	}
+	return data
+}
+
+func TestEmbeddingRows(t *testing.T) {
+	for _, c := range []struct {
+		Embedding
+		values, scales []byte
+		want           []float32 // token 1, times 2
+	}{
+		{Embedding{Encoding: Int8Rows, Bits: 8, Columns: 2}, []byte{0, 0, 127, 0xff}, halves(1, 254), []float32{508, -4}},
+		// 5-bit 0, 31, 17 packs to e0 47.
+		{Embedding{Encoding: Grouped, Bits: 5, Columns: 3, GroupSize: 2}, []byte{0, 0, 0xe0, 0x47}, halves(1, 1, 0.5, -2), []float32{-16, 15, -4}},
+		// 2-bit 0, 0, 0 and then 1, 2, 3 packs to 40 0e.
+		{Embedding{Encoding: HeadPalette, Bits: 2, Columns: 3, GroupSize: 1, Offset: 1}, []byte{9, 0x40, 0x0e}, halves(0, 0, 0, 0, 5, 6, 7, 8), []float32{12, 14, 16}},
+		{Embedding{Encoding: HeadPalette, Bits: 16, Columns: 1}, halves(1, 3), nil, []float32{6}},
+	} {
+		c.File, c.ScalesFile = "values", "scales"
+		b := &Bundle{Dir: folder(t, map[string][]byte{"values": c.values, "scales": c.scales}), Manifest: Manifest{Model: Model{Vocab: 2}}}
+		table, got := must(b.OpenEmbedding(c.Embedding)), make([]float32, c.Columns)
+		if table.Row(1, 2, got); !slices.Equal(got, c.want) || table.Close() != nil {
+			t.Errorf("%s: got %v; want %v", c.Encoding, got, c.want)
+		}
+		b.Model.Vocab = 4
+		if _, err := b.OpenEmbedding(c.Embedding); !badinput.Is(err) {
+			t.Errorf("%s: a short file gave %v", c.Encoding, err)
+		}
+	}
+}
+
+func TestRoPERoundTrip(t *testing.T) {
+	table := RoPETable{File: "sin.npy", Sine: true, Width: 4}
+	file := table.Encode(3, []float32{0.25, 0})
+	b := &Bundle{Dir: folder(t, map[string][]byte{table.File: file}), Manifest: Manifest{Model: Model{Context: 3}}}
+	r, sin := must(b.OpenRoPE(table)), float32(math.Sin(0.5))
+	if !slices.Equal(r.Rows(2, 1), halves(sin, 0, sin, 0)) || int64(len(file)) != table.Size(3) || r.Close() != nil {
+		t.Errorf("got %x", file)
+	}
+}
+
+func FuzzManifest(f *testing.F) {
+	f.Add(must(small().Encode()))
+	f.Add(must(manifestOf(gemma(2, 2, 0, 8, 1), nil, 0).Encode()))
+	f.Add(RoPETable{Width: 2}.Encode(1, []float32{1}))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if table, rows, width, err := parseNpy("table", data); err == nil && len(table) != 2*rows*width {
+			t.Fatalf("%d bytes for [%d, %d]", len(table), rows, width)
+		}
+		var m, again Manifest
+		if err := m.decode("manifest", data); err != nil {
+			if !badinput.Is(err) {
+				t.Fatalf("not marked as bad input: %v", err)
+			}
+			return
+		}
+		m.SwiftObstacle()
+		m.Config()
+		if err := again.decode("manifest", must(m.Encode())); err != nil {
+			t.Fatalf("an accepted manifest does not survive saving: %v", err)
+		}
+	})
+}

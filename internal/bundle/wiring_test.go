@@ -1,0 +1,155 @@
+package bundle
+
+import (
+	"encoding/json"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/anesplit/anesplit/internal/testenv"
+)
+
+// gemma has every period-th layer full, and its last layers sharing K/V.
+func gemma(layers, period, shared, hidden, kvHeads int) Model {
+	m := Model{
+		Type: "gemma4_text", Hidden: hidden, Vocab: 262144, KVHeads: kvHeads, Context: 2048, Window: 512,
+		SlidingHeadDim: 256, FullHeadDim: 512, PerLayerWidth: 256, ResidualScale: 1, BOS: 2, StopIDs: []int{1, 106},
+	}
+	latest := map[bool]int{}
+	for l := range layers {
+		sliding := (l+1)%period != 0
+		if l < layers-shared {
+			latest[sliding] = l
+		}
+		m.Layers = append(m.Layers, Layer{Sliding: sliding, KVFrom: latest[sliding]})
+	}
+	return m
+}
+
+func e2b() Model { return gemma(35, 5, 20, 1536, 1) }
+func e4b() Model { return gemma(42, 6, 18, 2560, 2) }
+
+func manifestOf(m Model, cuts []int, prefill int) *Manifest {
+	return &Manifest{
+		FormatVersion: FormatVersion, Options: Options{Prefill: prefill}, Model: m, Wiring: Wire(&m, cuts, prefill),
+		Embeddings: []Embedding{
+			Sidecar(Hidden, "embed_tokens.weight", m.Hidden, 8, 39),
+			Sidecar(PerLayerRaw, "embed_tokens_per_layer.weight", len(m.Layers)*m.PerLayerWidth, 8, 16),
+		},
+	}
+}
+
+func names(chunks []Chunk) string {
+	var list []string
+	for _, c := range chunks {
+		list = append(list, c.Name)
+	}
+	return strings.Join(list, " ")
+}
+
+func TestContractCuts(t *testing.T) {
+	for _, c := range []struct {
+		model  Model
+		chunks int
+		want   []int
+	}{
+		{e2b(), 4, []int{8, 15, 25}}, {e4b(), 4, []int{12, 24, 33}}, {e2b(), 3, []int{8, 25}}, {e2b(), 5, nil},
+		{gemma(6, 2, 2, 8, 1), 4, []int{2, 4, 5}}, {gemma(10, 5, 0, 8, 1), 4, nil}, {gemma(10, 5, 5, 8, 1), 4, nil},
+	} {
+		if got := c.model.ContractCuts(c.chunks); !slices.Equal(got, c.want) {
+			t.Errorf("%d layers in %d chunks: got %v; want %v", len(c.model.Layers), c.chunks, got, c.want)
+		}
+	}
+}
+
+func TestOnlySwiftsLayoutsGetItsNames(t *testing.T) {
+	const four = "prefill_chunk1 prefill_chunk2 prefill_chunk3 prefill_chunk4"
+	for _, c := range []struct {
+		cuts                      []int
+		decode, prefill, obstacle string
+	}{
+		{[]int{8, 15, 25}, "chunk1 chunk2 chunk3 chunk4", four, ""},
+		{[]int{8, 25}, "chunk1 chunk2_3way chunk3_3way", four, ""},
+		{[]int{6, 17, 30}, "chunk1 chunk2 chunk3 chunk4", "prefill_chunk1of4", ""},
+		{[]int{3, 15, 25}, "chunk1of4", "prefill_chunk1of4", "a sliding and a full one in each"},
+		{[]int{8, 14, 25}, "chunk1of4", "prefill_chunk1of4", "all the layers that own K/V"},
+		{[]int{15}, "chunk1of2 chunk2of2", "prefill_chunk1of2", "not 2"},
+	} {
+		m := manifestOf(e2b(), c.cuts, 64)
+		obstacle := m.SwiftObstacle()
+		if !strings.HasPrefix(names(m.Decode), c.decode) || !strings.HasPrefix(names(m.Prefill), c.prefill) ||
+			!strings.Contains(obstacle, c.obstacle) || (obstacle == "") != (c.obstacle == "") || m.SwiftIgnoresPrefill() == (c.prefill == four) {
+			t.Errorf("cuts %v: %s; %s; %q", c.cuts, names(m.Decode), names(m.Prefill), obstacle)
+		}
+	}
+}
+
+func TestPrefillOutputsSkipTheSharedSources(t *testing.T) {
+	var got []string
+	for _, port := range manifestOf(e2b(), []int{8, 15, 25}, 64).Prefill[1].Outputs {
+		got = append(got, port.Name+"="+port.Value)
+	}
+	want := "hidden_states_out=hidden_states K0=K.8 V0=V.8 K1=K.9 V1=V.9 K2=K.10 V2=V.10 K3=K.11 V3=V.11 K4=K.12 V4=V.12 kv13_k=K.13 kv13_v=V.13 kv14_k=K.14 kv14_v=V.14"
+	if strings.Join(got, " ") != want {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestEveryInputHasAProducerAtAnyCut(t *testing.T) {
+	model := e4b()
+	for a := 1; a < 42; a++ {
+		for b := a + 1; b < 42; b += 3 {
+			w := Wire(&model, []int{a, b}, 16)
+			for _, chunks := range [][]Chunk{w.Decode, w.Prefill} {
+				shapes := map[string][]int{}
+				for _, c := range chunks {
+					for _, in := range c.Inputs {
+						produced := in.Value == PerLayerCombined || strings.HasPrefix(in.Name, "kv1")
+						if produced && !slices.Equal(shapes[in.Value], in.Shape) {
+							t.Fatalf("cuts %d,%d: %s reads %v, but the chunks before it give %v", a, b, c.Name, in, shapes[in.Value])
+						}
+					}
+					for _, out := range c.Outputs {
+						shapes[out.Value] = out.Shape
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestRealSizesMatchTheContract(t *testing.T) {
+	data, err := os.ReadFile(testenv.Shared(t, "docs", "bundle-contract.json"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	type ports map[string]struct{ Shape []int }
+	type size struct {
+		Chunks map[string]struct {
+			Layers          [2]int
+			Inputs, Outputs ports
+		}
+	}
+	var contract struct{ E2B, E4B size }
+	if err := json.Unmarshal(data, &contract); err != nil {
+		t.Fatal(err)
+	}
+	collect := func(list []Port) ports {
+		all := ports{}
+		for _, p := range list {
+			all[p.Name] = struct{ Shape []int }{p.Shape}
+		}
+		delete(all, Logits) // our one addition
+		return all
+	}
+	for i, model := range []Model{e2b(), e4b()} {
+		for _, c := range Wire(&model, model.ContractCuts(4), 0).Decode {
+			want := []size{contract.E2B, contract.E4B}[i].Chunks[c.Name]
+			if c.Layers != want.Layers || !reflect.DeepEqual(collect(c.Inputs), want.Inputs) || !reflect.DeepEqual(collect(c.Outputs), want.Outputs) {
+				t.Errorf("%d layers, %s:\n got %+v\nwant %+v", len(model.Layers), c.Name, c, want)
+			}
+		}
+	}
+}
