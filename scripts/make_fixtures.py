@@ -329,8 +329,8 @@ def write_adapter(base: Path, **settings: Any) -> None:
     model = peft.get_peft_model(model, peft.LoraConfig(**settings)).eval()
     for w in model.parameters():
         if w.requires_grad:
-            w += 0.03 * torch.randn_like(w)
-    model.save_pretrained(folder, save_embedding_layers=False)
+            w.add_(0.03 * torch.randn_like(w))
+    model.save_pretrained(str(folder), save_embedding_layers=False)
     (folder / "README.md").unlink()
     config = json.loads((folder / "adapter_config.json").read_text())
     config["base_model_name_or_path"] = base.name
