@@ -20,7 +20,7 @@ func (s *Stage) Reserve(size int64) error {
 		return nil
 	}
 	note := ""
-	if occupied, _ := s.Occupied(); occupied {
+	if existing, _ := s.Existing(); len(existing) > 0 {
 		note = " (what is there now stays until its replacement is complete)"
 	}
 	return badinput.Errorf("too little disk space for %s: it needs %d MB and %d MB are free%s; free some, or choose another disk",

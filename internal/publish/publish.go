@@ -93,11 +93,8 @@ func unwritable(dest string, err error) error {
 // Dest returns the real path of the output.
 func (s *Stage) Dest() string { return s.dest }
 
-// Occupied reports whether the output already has content.
-func (s *Stage) Occupied() (bool, error) {
-	entries, err := s.entries(s.dest)
-	return len(entries) > 0, err
-}
+// Existing lists what the output holds now.
+func (s *Stage) Existing() ([]string, error) { return s.entries(s.dest) }
 
 // Close discards what was not committed and releases the lock.
 func (s *Stage) Close() (err error) {

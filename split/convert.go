@@ -1,0 +1,116 @@
+package split
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/anesplit/anesplit/internal/checkpoint"
+	"github.com/anesplit/anesplit/internal/publish"
+)
+
+// Result describes the bundle that Convert has written, or found in place.
+type Result struct {
+	Layout
+	// Fingerprint identifies the source's content, as the manifest does.
+	Fingerprint string `json:"fingerprint"`
+	// UpToDate says that nothing was written: the output was an intact bundle of
+	// this source, these options and this version.
+	UpToDate bool `json:"up_to_date"`
+}
+
+// Convert writes the bundle of the checkpoint at source to the folder dest.
+//
+// The bundle appears whole or not at all, even if the process is killed, and its
+// bytes depend on neither the CPU nor Options.Jobs. If dest already holds that
+// bundle, Convert leaves it alone. Options.Force writes it again, and replaces a
+// different bundle; nothing replaces a folder with other files in it.
+//
+// An error caused by the arguments or the checkpoint matches [io/fs.ErrInvalid].
+func Convert(ctx context.Context, source, dest string, opts Options) (result *Result, err error) {
+	if _, err := opts.recipe(); err != nil {
+		return nil, err
+	}
+	ck, err := checkpoint.Open(source, checkpoint.Options{LoRA: opts.LoRA})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = ck.Close() }()
+	bp, err := newBlueprint(ck, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(bp.refusal(), ctx.Err()); err != nil {
+		return nil, err
+	}
+	stage, err := publish.Begin(dest, publish.Options{
+		Inputs:      []string{source, opts.LoRA, opts.CalibrationData},
+		Replaceable: onlyABundle,
+		Markers:     markers,
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if closeErr := stage.Close(); result != nil && closeErr != nil {
+			result.Warnings = append(result.Warnings, "the bundle is complete, but clearing up failed: "+closeErr.Error())
+		}
+	}()
+	existing, err := stage.Existing()
+	switch {
+	case err != nil:
+		return nil, err
+	case slices.ContainsFunc(existing, isMarker) && !opts.Force:
+		return keepExisting(ctx, stage.Dest(), bp, opts)
+	}
+	return convert(ctx, stage, bp, opts)
+}
+
+func convert(ctx context.Context, stage *publish.Stage, bp *blueprint, opts Options) (*Result, error) {
+	layout, err := bp.layout()
+	if err != nil {
+		return nil, err
+	}
+	if err := stage.Reserve(layout.DiskBytes + max(0, opts.Budget-layout.weightBytes())); err != nil {
+		return nil, err
+	}
+	var quality *refined
+	w := &writer{stage: stage, blueprint: bp, opts: opts}
+	group, running := errgroup.WithContext(ctx)
+	group.Go(bp.source.CheckText)
+	group.Go(func() (err error) {
+		if quality, err = refine(running, bp.source, bp, opts); err != nil {
+			return err
+		}
+		if err := bp.refusal(); err != nil { // refining may have changed the programs
+			return err
+		}
+		return w.writeContent(running, quality)
+	})
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	if layout, err = bp.layout(); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(ctx.Err(), w.writeMarkers()); err != nil {
+		return nil, err
+	}
+	if err := stage.Commit(); err != nil {
+		return nil, err
+	}
+	if quality.Done != nil {
+		quality.Done()
+	}
+	return &Result{Layout: *layout, Fingerprint: w.fingerprint}, nil
+}
+
+// weightBytes is the size of the decode chunks' weights.
+func (l *Layout) weightBytes() (total int64) {
+	for _, c := range l.Chunks {
+		total += c.WeightBytes
+	}
+	return total
+}

@@ -1,0 +1,194 @@
+package split
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/anesplit/anesplit/internal/arch"
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/checkpoint"
+	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/lower"
+	"github.com/anesplit/anesplit/internal/transform"
+	"github.com/anesplit/anesplit/palettize"
+)
+
+const (
+	taskWeights  = 1 << 20 // about a millisecond of work, and at most 2 MB of output
+	cacheWeights = 1 << 15 // float32 values that stay in a core's cache between passes
+)
+
+// A storedTensor reads a tensor's rows in the order and scale that the bundle holds.
+type storedTensor struct {
+	arch.Tensor
+	source  *checkpoint.Recorder
+	rewrite transform.Tensor
+}
+
+func (t *storedTensor) read(first, count int, dst []float32) error {
+	return t.rewrite.Rows(func(first, count int, dst []float32) error {
+		return t.source.Rows(t.Name, first, count, dst)
+	}, t.Cols, first, count, dst)
+}
+
+// eachRow reads count rows, a few at a time, and visits them numbered from zero.
+func (t *storedTensor) eachRow(w *worker, first, count int, visit func(i int, row []float32) error) error {
+	step := max(1, cacheWeights/t.Cols)
+	for at := 0; at < count; at += step {
+		values := w.floats(min(step, count-at) * t.Cols)
+		if err := t.read(first+at, len(values)/t.Cols, values); err != nil {
+			return err
+		}
+		for i := range len(values) / t.Cols {
+			if err := visit(at+i, values[i*t.Cols:(i+1)*t.Cols]); err != nil {
+				return t.explain(err, first+at+i)
+			}
+		}
+	}
+	return nil
+}
+
+// explain names the tensor in an error about rows from first on. The checkpoint
+// refuses values beyond fp16 as it reads, so only a rewrite can lead here.
+func (t *storedTensor) explain(err error, first int) error {
+	if beyond := (*palettize.RangeError)(nil); errors.As(err, &beyond) {
+		return badinput.Errorf("tensor %s holds a weight in row %d that becomes %v once rescaled, beyond the range of fp16; try --plain",
+			t.Name, t.rewrite.SourceRow(first+beyond.Row), beyond.Value)
+	}
+	return err
+}
+
+// tasks cuts the tensor into runs of rows, each a multiple of unit.
+func (t *storedTensor) tasks(unit int, run func(w *worker, first, count int) error) (tasks []task) {
+	step := unit * max(1, taskWeights/(unit*t.Cols))
+	for first := 0; first < t.Rows; first += step {
+		tasks = append(tasks, func(w *worker) error { return run(w, first, min(step, t.Rows-first)) })
+	}
+	return tasks
+}
+
+// A place is where an array starts in a file.
+type place struct {
+	out    *output
+	offset int64
+}
+
+// put stores a block so many bytes into the array.
+func (p place) put(at int, b block) error { return p.out.put(p.offset+int64(at), b) }
+
+// putHalves stores fp16 values from an index on. They must not change afterwards.
+func (p place) putHalves(index int, values []uint16) error {
+	return p.put(2*index, block{data: kernel.Bytes(values)})
+}
+
+// tensorPlaces locates the blobs of one tensor.
+type tensorPlaces map[lower.Part]place
+
+// weightTasks stores the tensor as fp16 or as a palette, whichever it has places for.
+func (t *storedTensor) weightTasks(to tensorPlaces, format lower.Format) []task {
+	_, scaled := to[lower.RowScales]
+	store, unit := t.storeDense, 1
+	if _, dense := to[lower.Dense]; !dense {
+		// A task takes whole groups, and starts on a byte.
+		for store, unit = t.storePalette, format.GroupSize; unit*t.Cols*format.Bits%8 != 0; {
+			unit *= 2
+		}
+	}
+	return t.tasks(unit, func(w *worker, first, count int) error {
+		var scales []uint16
+		if scaled {
+			scales = make([]uint16, count)
+		}
+		if err := store(w, to, format, first, count, scales); err != nil || !scaled {
+			return err
+		}
+		return to[lower.RowScales].putHalves(first, scales)
+	})
+}
+
+func (t *storedTensor) storeDense(w *worker, to tensorPlaces, _ lower.Format, first, count int, scales []uint16) error {
+	b := newBlock(2 * count * t.Cols)
+	halves := kernel.Uint16s(b.data)
+	err := t.eachRow(w, first, count, func(i int, row []float32) error {
+		if scales != nil {
+			scales[i] = palettize.NormalizeRow(row)
+		}
+		kernel.FloatToHalf(halves[i*t.Cols:(i+1)*t.Cols], row)
+		return palettize.CheckRange(row, t.Cols)
+	})
+	if err != nil {
+		return err
+	}
+	return to[lower.Dense].put(2*first*t.Cols, b)
+}
+
+func (t *storedTensor) storePalette(_ *worker, to tensorPlaces, format lower.Format, first, count int, scales []uint16) error {
+	rows := palettize.Lazy(count, t.Cols, func(at, count int, dst []float32) error {
+		err := t.read(first+at, count, dst)
+		for i := 0; i < count && scales != nil && err == nil; i++ {
+			scales[at+i] = palettize.NormalizeRow(dst[i*t.Cols : (i+1)*t.Cols])
+		}
+		return err
+	})
+	b := newBlock(palettize.PackedSize(count*t.Cols, format.Bits))
+	p := palettize.Palette{Indices: b.data}
+	if err := p.Fit(rows, palettize.Options{Bits: format.Bits, GroupSize: format.GroupSize}); err != nil {
+		return t.explain(err, first)
+	}
+	if err := to[lower.Indices].put(first*t.Cols*format.Bits/8, b); err != nil {
+		return err
+	}
+	return to[lower.Tables].putHalves(first/format.GroupSize<<format.Bits, p.Tables)
+}
+
+// copyTask stores the palette that calibration has made, or else fits one.
+func (t *storedTensor) copyTask(to tensorPlaces, format lower.Format, load func(tensor string) (*palettize.Palette, []uint16, error)) task {
+	return func(w *worker) error {
+		p, scales, err := load(t.Name)
+		if err != nil {
+			return err
+		}
+		if p == nil {
+			for _, fit := range t.weightTasks(to, format) {
+				if err := fit(w); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		at := 0
+		for data := range slices.Chunk(p.Indices, taskWeights) {
+			if err := to[lower.Indices].put(at, block{data: data}); err != nil {
+				return err
+			}
+			at += len(data)
+		}
+		if err := to[lower.Tables].putHalves(0, p.Tables); err != nil || scales == nil {
+			return err
+		}
+		return to[lower.RowScales].putHalves(0, scales)
+	}
+}
+
+// embeddingTasks stores the tensor as a sidecar's two files.
+func (t *storedTensor) embeddingTasks(e bundle.Embedding, values, scales place) []task {
+	rowBytes, rowScales := e.RowBytes(), e.RowScales()
+	return t.tasks(1, func(w *worker, first, count int) error {
+		b, halves := newBlock(count*rowBytes), make([]uint16, count*rowScales)
+		err := t.eachRow(w, first, count, func(i int, row []float32) (err error) {
+			if e.Encoding == bundle.Grouped {
+				return palettize.ScaledRow(b.data[i*rowBytes:], halves[i*rowScales:], row, e.Bits)
+			}
+			halves[i], err = palettize.Int8Row(b.data[i*rowBytes:], row)
+			return err
+		})
+		if err == nil {
+			err = values.put(first*rowBytes, b)
+		}
+		if err != nil {
+			return err
+		}
+		return scales.putHalves(first*rowScales, halves)
+	})
+}
