@@ -59,7 +59,7 @@ func ExamplePath() {
 		log.Fatal(err)
 	}
 	// Output:
-	// sample.mlpackage: specification 9, program 1.79 kB, weights 2.5 kB
+	// sample.mlpackage: specification 9, program 1.79 kB, weights 2.50 kB
 	//   function main (CoreML8): 3 ops besides constants
 	//     input   input_name  fp16  [1 64 1 1]
 	//     output  y           fp16  [1 64 1 1]
@@ -94,7 +94,7 @@ func TestNamesFromFilesCannotDriveTheTerminal(t *testing.T) {
 		t.Fatal(err)
 	}
 	unsafe := func(r rune) bool { return r != '\n' && (r < ' ' || r > '~') }
-	if got := text.String(); strings.ContainsFunc(got, unsafe) || !strings.Contains(got, "fails the checker") || !strings.Contains(got, "func main<") {
+	if got := text.String(); strings.ContainsFunc(got, unsafe) || !strings.Contains(got, "cannot interpret") || !strings.Contains(got, "func main<") {
 		t.Errorf("got %q", got)
 	}
 }

@@ -24,7 +24,8 @@ type Package struct {
 	Functions   []Function `json:"functions"`
 	Compression []Storage  `json:"compression"` // largest first
 
-	// Fault is why the program does not pass [mil.Check], if it does not.
+	// Fault is why the program does not pass [mil.Check], if it does not. Core ML
+	// itself accepts more, such as shapes that vary.
 	Fault string `json:"fault,omitempty"`
 	MIL   string `json:"mil,omitempty"`
 }

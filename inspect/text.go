@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/anesplit/anesplit/internal/bytesize"
+	"github.com/anesplit/anesplit/internal/termtext"
 )
 
 const lineWidth = 100
@@ -31,23 +34,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	return err
 }
 
-// safe quotes a string that holds anything but printable characters.
-func safe(s string) string {
-	if strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) || r == '\uFFFD' }) {
-		return strconv.Quote(s)
-	}
-	return s
-}
-
-func size(bytes int64) string {
-	value, units := float64(bytes), []string{"B", "kB", "MB", "GB"}
-	for value >= 999.5 && len(units) > 1 {
-		value, units = value/1000, units[1:]
-	}
-	return strconv.FormatFloat(value, 'g', 3, 64) + " " + units[0]
-}
-
-func count[N int | int64](n N, noun string) string {
+func count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
@@ -59,7 +46,7 @@ func table(out *bytes.Buffer, rows [][]string) {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i := range row {
-			row[i] = safe(row[i])
+			row[i] = termtext.Line(row[i])
 		}
 		fmt.Fprintln(w, "  "+strings.Join(row, "\t"))
 	}
@@ -69,9 +56,9 @@ func table(out *bytes.Buffer, rows [][]string) {
 func (b *Bundle) write(out *bytes.Buffer, path string) {
 	origin := "another tool's bundle, without a manifest"
 	if b.FormatVersion > 0 {
-		origin = fmt.Sprintf("bundle of format %d, from anesplit %s", b.FormatVersion, safe(b.ToolVersion))
+		origin = fmt.Sprintf("bundle of format %d, from anesplit %s", b.FormatVersion, termtext.Line(b.ToolVersion))
 	}
-	fmt.Fprintf(out, "%s: %s\n", safe(path), origin)
+	fmt.Fprintf(out, "%s: %s\n", termtext.Line(path), origin)
 	context := count(b.Context, "token")
 	if b.Window > 0 {
 		context += fmt.Sprintf(", sliding window %d", b.Window)
@@ -80,14 +67,14 @@ func (b *Bundle) write(out *bytes.Buffer, path string) {
 		context += fmt.Sprintf(", prefill %d", b.Prefill)
 	}
 	if b.CacheBytes > 0 {
-		context += ", K/V caches " + size(b.CacheBytes)
+		context += ", K/V caches " + bytesize.Format(b.CacheBytes)
 	}
 	rows := [][]string{
 		{"model", fmt.Sprintf("%s, %s, hidden size %d, vocabulary %d", b.ModelType, count(b.Layers, "layer"), b.Hidden, b.Vocab)},
 		{"context", context},
 	}
 	for _, e := range b.Embeddings {
-		rows = append(rows, []string{"embedding", fmt.Sprintf("%s: %d columns of %d bits, %s in %s", e.Input, e.Columns, e.Bits, size(e.Bytes), e.File)})
+		rows = append(rows, []string{"embedding", fmt.Sprintf("%s: %d columns of %d bits, %s in %s", e.Input, e.Columns, e.Bits, bytesize.Format(e.Bytes), e.File)})
 	}
 	if b.Fingerprint != "" {
 		rows = append(rows, []string{"source", b.Fingerprint})
@@ -100,7 +87,7 @@ func (b *Bundle) write(out *bytes.Buffer, path string) {
 }
 
 func (p *Package) write(out *bytes.Buffer) {
-	fmt.Fprint(out, safe(p.Name), ": ")
+	fmt.Fprint(out, termtext.Line(p.Name), ": ")
 	if len(p.Layers) == 2 && p.Layers[1] > p.Layers[0] {
 		fmt.Fprintf(out, "layers %d-%d, ", p.Layers[0], p.Layers[1]-1)
 	}
@@ -108,9 +95,9 @@ func (p *Package) write(out *bytes.Buffer) {
 		fmt.Fprintln(out, "compiled; only an .mlpackage can be inspected")
 		return
 	}
-	fmt.Fprintf(out, "specification %d, program %s, weights %s", p.SpecVersion, size(p.ModelBytes), size(p.WeightBytes))
+	fmt.Fprintf(out, "specification %d, program %s, weights %s", p.SpecVersion, bytesize.Format(p.ModelBytes), bytesize.Format(p.WeightBytes))
 	if p.SharesWeightsWith != "" {
-		fmt.Fprintf(out, " (shared with %s)", safe(p.SharesWeightsWith))
+		fmt.Fprintf(out, " (shared with %s)", termtext.Line(p.SharesWeightsWith))
 	}
 	fmt.Fprintln(out)
 	for _, f := range p.Functions {
@@ -119,11 +106,11 @@ func (p *Package) write(out *bytes.Buffer) {
 	var rows [][]string
 	for _, s := range p.Compression {
 		perWeight := fmt.Sprintf("%.2f bits a weight", 8*float64(s.Bytes)/float64(max(1, s.Weights)))
-		rows = append(rows, []string{"stored as", s.describe(), count(s.Tensors, "tensor"), size(s.Bytes), perWeight})
+		rows = append(rows, []string{"stored as", s.describe(), count(s.Tensors, "tensor"), bytesize.Format(s.Bytes), perWeight})
 	}
 	table(out, rows)
 	if p.Fault != "" {
-		table(out, [][]string{{"fails the checker:", p.Fault}})
+		table(out, [][]string{{"anesplit cannot interpret it:", p.Fault}})
 	}
 	if p.MIL != "" {
 		fmt.Fprint(out, "\n", p.MIL) // which package mil has made safe
@@ -141,7 +128,7 @@ func (s Storage) describe() string {
 }
 
 func (f *Function) write(out *bytes.Buffer) {
-	fmt.Fprintf(out, "  function %s (%s): %s besides constants\n", safe(f.Name), safe(f.Opset), count(f.OpCount, "op"))
+	fmt.Fprintf(out, "  function %s (%s): %s besides constants\n", termtext.Line(f.Name), termtext.Line(f.Opset), count(f.OpCount, "op"))
 	var rows [][]string
 	add := func(role string, features []Feature) {
 		for _, feature := range features {
@@ -156,7 +143,7 @@ func (f *Function) write(out *bytes.Buffer) {
 	kinds := slices.SortedFunc(maps.Keys(f.Ops), func(a, b string) int { return cmp.Or(f.Ops[b]-f.Ops[a], cmp.Compare(a, b)) })
 	line := "    ops    "
 	for i, kind := range kinds {
-		item := fmt.Sprintf(" %s %d", safe(kind), f.Ops[kind])
+		item := fmt.Sprintf(" %s %d", termtext.Line(kind), f.Ops[kind])
 		if i < len(kinds)-1 {
 			item += ","
 		}
