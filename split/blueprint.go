@@ -10,6 +10,7 @@ import (
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/calib"
 	"github.com/anesplit/anesplit/internal/checkpoint"
 	"github.com/anesplit/anesplit/internal/lint"
 	"github.com/anesplit/anesplit/internal/lower"
@@ -35,6 +36,9 @@ type blueprint struct {
 	// After a change to these, or to the manifest's ResidualScale, call draw again.
 	formats    map[string]lower.Format // of every tensor but the embeddings
 	normScales map[string]float64
+
+	calibration *calib.Data // nil without calibration
+	notes       []string    // warnings from refining
 
 	tuning     tune.Options
 	transforms *transform.Set // laid out by draw, all identities; nil if there can be none
@@ -63,6 +67,9 @@ func newBlueprint(source *checkpoint.Checkpoint, opts Options) (*blueprint, erro
 	bp.manifest.Model.BOS, bp.manifest.Model.StopIDs = source.BOS, source.StopIDs
 	bp.tuning.Jobs = opts.jobs()
 	if bp.formats, err = formats(spec, recipe); err != nil {
+		return nil, err
+	}
+	if err := bp.readCalibration(opts); err != nil {
 		return nil, err
 	}
 	return bp, bp.draw()
@@ -145,7 +152,7 @@ func (bp *blueprint) placeEmbeddings() {
 	bits := m.Options.EmbeddingBits
 	// The hidden states start out at the residual stream's scale.
 	tokens := bundle.Sidecar(bundle.Hidden, arch.Embedding, spec.Hidden, bits, spec.EmbedScale*m.Model.ResidualScale)
-	if head := bp.formats[arch.Head]; headServesAsEmbedding(spec, head, bits) {
+	if head := bp.formats[arch.Head]; m.Options.Budget == 0 && headServesAsEmbedding(spec, head, bits) { // a budget settles the head's bits too late
 		last := bp.chunks[len(m.Decode)-1]
 		tokens.Encoding, tokens.Bits, tokens.GroupSize = bundle.HeadPalette, head.Bits, head.GroupSize
 		tokens.File, tokens.ScalesFile = last.weightFile(), last.weightFile()

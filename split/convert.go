@@ -81,7 +81,7 @@ func convert(ctx context.Context, stage *publish.Stage, bp *blueprint, opts Opti
 	group, running := errgroup.WithContext(ctx)
 	group.Go(bp.source.CheckText)
 	group.Go(func() (err error) {
-		if quality, err = refine(running, bp.source, bp, opts); err != nil {
+		if quality, err = refine(running, bp, stage.Dest(), opts); err != nil {
 			return err
 		}
 		if err := bp.refusal(); err != nil { // refining may have changed the programs
@@ -102,7 +102,9 @@ func convert(ctx context.Context, stage *publish.Stage, bp *blueprint, opts Opti
 		return nil, err
 	}
 	if quality.Done != nil {
-		quality.Done()
+		if err := quality.Done(); err != nil {
+			layout.Warnings = append(layout.Warnings, "the bundle is complete, but clearing up failed: "+err.Error())
+		}
 	}
 	return &Result{Layout: *layout, Fingerprint: w.fingerprint}, nil
 }

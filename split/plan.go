@@ -173,6 +173,7 @@ const (
 func (bp *blueprint) warnings() []string {
 	m := &bp.manifest
 	warnings := append([]string{}, bp.source.Warnings...)
+	warnings = append(warnings, bp.notes...)
 	deepest := slices.MaxFunc(m.Decode, func(a, b bundle.Chunk) int { return depth(a) - depth(b) })
 	switch n := depth(deepest); {
 	case n > DefaultMaxLayers:

@@ -2,11 +2,15 @@ package split
 
 import (
 	"context"
+	"slices"
 
-	"github.com/anesplit/anesplit/internal/checkpoint"
+	"github.com/anesplit/anesplit/internal/arch"
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/chat"
 	"github.com/anesplit/anesplit/internal/transform"
 	"github.com/anesplit/anesplit/internal/tune"
 	"github.com/anesplit/anesplit/palettize"
+	"github.com/anesplit/anesplit/progress"
 )
 
 // refined is what the search for quality hands to the writer.
@@ -14,14 +18,66 @@ type refined struct {
 	Transforms *transform.Set
 	// Palette, if not nil, gives a matrix's finished palette, or nil to have one fitted.
 	Palette func(tensor string) (p *palettize.Palette, rowScales []uint16, err error)
-	// Done, if not nil, is called once the bundle is in place.
-	Done func()
+	// Done, if not nil, clears up once the bundle is in place.
+	Done func() error
 }
 
-// refine chooses the rewrites. It runs before any weight is written, and may redraw bp.
-func refine(ctx context.Context, ck *checkpoint.Checkpoint, bp *blueprint, _ Options) (*refined, error) {
-	if bp.transforms == nil {
-		return &refined{}, nil
+// refine chooses the rewrites, and calibrates if asked to. It runs before any
+// weight is written to the bundle at dest, and may redraw bp.
+func refine(ctx context.Context, bp *blueprint, dest string, opts Options) (*refined, error) {
+	var sequences [][]int
+	if bp.calibration != nil { // first, because faults in the data should show at once
+		var err error
+		if sequences, err = bp.calibrationTokens(); err != nil {
+			return nil, err
+		}
 	}
-	return &refined{Transforms: bp.transforms}, tune.Gains(ctx, bp.spec, ck, bp.transforms, bp.tuning)
+	if bp.spec.ProbeRange {
+		if err := bp.makeHeadroom(ctx, opts.Progress); err != nil {
+			return nil, err
+		}
+	}
+	if err := tune.Gains(ctx, bp.spec, bp.source, bp.transforms, bp.tuning); err != nil {
+		return nil, err
+	}
+	if bp.calibration == nil {
+		return &refined{Transforms: bp.transforms}, nil
+	}
+	return bp.calibrate(ctx, sequences, dest, opts)
+}
+
+// makeHeadroom rescales the activations that would come near the limits of fp16.
+func (bp *blueprint) makeHeadroom(ctx context.Context, report progress.Func) error {
+	const stage = "measuring activations"
+	report.Report(progress.Event{Stage: stage, Total: 1})
+	format, err := bp.source.Format()
+	if err != nil {
+		return err
+	}
+	rescaling, err := tune.Headroom(ctx, bp.spec, bp.source, probeSequences(format), bp.tuning.Jobs)
+	if err != nil {
+		return err
+	}
+	report.Report(progress.Event{Stage: stage, Done: 1, Total: 1})
+	if _, scaled := rescaling.Tensors[arch.Head]; scaled && bp.tuning.KeepHead {
+		return badinput.Errorf("this model's head must be rescaled to fit fp16, so it cannot serve as the embedding; convert with --embedding-bits 8")
+	}
+	if rescaling.Residual != 1 || len(rescaling.NormInputs) > 0 {
+		bp.manifest.Model.ResidualScale, bp.normScales = rescaling.Residual, rescaling.NormInputs
+		if err := bp.draw(); err != nil {
+			return err
+		}
+	}
+	rescaling.Apply(bp.transforms)
+	return nil
+}
+
+// probeSequences starts the model off both on plain text and, if it can, on a
+// chat: the largest activations belong to the first token.
+func probeSequences(format *chat.Format) [][]int {
+	sequences := [][]int{format.Text(tune.ProbeText)}
+	if ids, err := format.Prompt(chat.Conversation{Messages: []chat.Message{{Role: "user", Content: "Hello!"}}}); err == nil {
+		sequences = append(sequences, ids[:min(len(ids), 64)])
+	}
+	return slices.DeleteFunc(sequences, func(ids []int) bool { return len(ids) == 0 })
 }

@@ -1,0 +1,119 @@
+package tune
+
+import (
+	"math"
+	"slices"
+
+	"github.com/anesplit/anesplit/internal/kernel"
+)
+
+// blockValues is how many weights are read at a time: few enough to stay in cache.
+const blockValues = 1 << 16
+
+// rowPowers returns the mean square of each row, plain and after weighting the
+// squares by column.
+func rowPowers(w Weights, name string, rows int, colWeights []float32) (plain, weighted []float64, err error) {
+	cols := len(colWeights)
+	step := max(1, blockValues/cols)
+	block, scratch := make([]float32, step*cols), make([]float32, cols)
+	plain, weighted = make([]float64, rows), make([]float64, rows)
+	for first := 0; first < rows; first += step {
+		count := min(step, rows-first)
+		if err := w.Rows(name, first, count, block[:count*cols]); err != nil {
+			return nil, nil, err
+		}
+		for i := range count {
+			row := block[i*cols : (i+1)*cols]
+			kernel.Mul(row, row, row)
+			kernel.Mul(scratch, row, colWeights)
+			plain[first+i], weighted[first+i] = foldSum(row)/float64(cols), foldSum(scratch)/float64(cols)
+		}
+	}
+	return plain, weighted, nil
+}
+
+// foldSum adds up x, which it overwrites. Folding x in half is as fast as
+// kernel.Sum, but its order does not depend on the CPU's vector width.
+func foldSum(x []float32) float64 {
+	for len(x) >= 32 && len(x)%2 == 0 {
+		half := len(x) / 2
+		kernel.Add(x[:half], x[:half], x[half:])
+		x = x[:half]
+	}
+	sum := 0.0
+	for _, v := range x {
+		sum += float64(v)
+	}
+	return sum
+}
+
+// columnPowers returns the mean square of each column, over at most limit rows
+// taken in evenly spaced runs.
+func columnPowers(w Weights, name string, rows, cols, limit int) ([]float64, error) {
+	const run = 8
+	block, sums := make([]float32, run*cols), make([]float32, cols)
+	stride, seen := run*((rows+limit-1)/limit), 0
+	for first := 0; first < rows; first += stride {
+		count := min(run, rows-first)
+		if err := w.Rows(name, first, count, block[:count*cols]); err != nil {
+			return nil, err
+		}
+		for row := range slices.Chunk(block[:count*cols], cols) {
+			kernel.Mul(row, row, row)
+			kernel.Add(sums, sums, row)
+		}
+		seen += count
+	}
+	powers := make([]float64, cols)
+	for j, sum := range sums {
+		powers[j] = float64(sum) / float64(seen)
+	}
+	return powers, nil
+}
+
+// lossless reports whether the tensor's first group fits its table exactly, as
+// in a checkpoint that was palettized before. Any rewrite would spoil that.
+func lossless(w Weights, name string, cols int, f Format) (bool, error) {
+	if !f.palettized() {
+		return false, nil
+	}
+	row, distinct := make([]float32, cols), map[float32]bool{}
+	for i := range f.GroupSize {
+		if err := w.Rows(name, i, 1, row); err != nil {
+			return false, err
+		}
+		for _, v := range row {
+			if distinct[v] = true; len(distinct) > 1<<f.Bits {
+				return false, nil
+			}
+		}
+	}
+	return true, nil
+}
+
+// usable raises powers near zero, such as a dead neuron's, to a small part of the
+// mean. It reports false if all are zero, or if any is not finite.
+func usable(powers ...[]float64) bool {
+	for _, p := range powers {
+		floor := mean(p) / (1 << 20)
+		if !(floor > 0) || math.IsInf(floor, 0) {
+			return false
+		}
+		for i := range p {
+			p[i] = max(p[i], floor)
+		}
+	}
+	return true
+}
+
+func mean(x []float64) float64 {
+	sum := 0.0
+	for _, v := range x {
+		sum += v
+	}
+	return sum / float64(len(x))
+}
+
+func median(x []float64) float64 { return slices.Sorted(slices.Values(x))[len(x)/2] }
+
+func fourthRoot(x float64) float64 { return math.Sqrt(math.Sqrt(x)) }
