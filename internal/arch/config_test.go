@@ -56,7 +56,7 @@ func TestSpellingsOfOneModel(t *testing.T) {
 		{"tiny-gemma3", `"rope_scaling": {"type": "linear", "factor": 8}`},
 		{"tiny-llama", `"rope_scaling": null, "rope_theta": null, "head_dim": 16.0, "rope_parameters": {"rope_type": "llama3", "rope_theta": 500,
 			"factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 64}`},
-		{"tiny-qwen3", `"rope_parameters": {"rope_type": "default"}, "sliding_window": 4096, "max_window_layers": 2`},
+		{"tiny-qwen3", `"rope_parameters": {"rope_type": "default", "note": "checked"}, "sliding_window": 4096, "max_window_layers": 2`},
 	} {
 		want, _ := patched(t, c.model, "")
 		if got, err := patched(t, c.model, c.patch); err != nil || !reflect.DeepEqual(got.Spec, want.Spec) || len(got.Warnings) > 0 {

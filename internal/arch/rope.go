@@ -10,7 +10,8 @@ func rope(p *settings, d int) RoPE {
 	if p.get(kindKey); p.has("rope_type") {
 		kindKey = "rope_type"
 	}
-	switch p.text(kindKey, "default") {
+	kind := p.text(kindKey, "default")
+	switch kind {
 	case "default":
 	case "linear":
 		r.Factor = p.positive("factor")
@@ -30,8 +31,8 @@ func rope(p *settings, d int) RoPE {
 	}
 	p.get("original_max_position_embeddings") // only a record, for the kinds that do not use it
 	for _, key := range p.unread() {
-		if p.values[key] != 1.0 {
-			p.unsupported(key, "that setting of this kind of RoPE")
+		if _, note := p.values[key].(string); !note && p.values[key] != 1.0 {
+			p.unsupported(key, "with rope_type "+kind+", that setting")
 		}
 	}
 	return r

@@ -44,6 +44,11 @@ var sameModel = map[string]func(*draft){
 			d.files[name] = strings.Replace(d.files[name], "{", `{"model_max_length": 1000000000000000019884624838656,`, 1)
 		}
 	},
+	"Python's NaN and Infinity": func(d *draft) {
+		for _, name := range []string{configName, generationName, tokenizerConfigName} {
+			d.files[name] = strings.Replace(d.files[name], "{", `{"note": "a \"NaN\"", "loss": [NaN, -Infinity], "model_max_length": Infinity,`, 1)
+		}
+	},
 	"byte-order marks and CRLF": func(d *draft) {
 		for name, text := range d.files {
 			d.files[name] = "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n")

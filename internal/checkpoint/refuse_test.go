@@ -57,9 +57,12 @@ var faults = map[string]func(*draft){
 	"norm.weight is duplicated|language_model.norm":      with("language_model.norm.weight", zeros(safetensors.BF16, 64)),
 	up + ".bias is unclaimed":                            with(up+".bias", zeros(safetensors.BF16, 96)),
 	"model.layers.4.input_layernorm.weight is unclaimed": with("model.layers.4.input_layernorm.weight", zeros(safetensors.BF16, 64)),
-	"has type F64":                                        with(up+".weight", zeros("F64", 96, 64)),
-	"hidden_size is missing":                              func(d *draft) { d.setText("hidden_size", nil) },
-	"attention_bias is true":                              func(d *draft) { d.setText("attention_bias", true) },
+	"has type F64":           with(up+".weight", zeros("F64", 96, 64)),
+	"hidden_size is missing": func(d *draft) { d.setText("hidden_size", nil) },
+	"attention_bias is true": func(d *draft) { d.setText("attention_bias", true) },
+	`final_logit_softcapping is "NaN"`: func(d *draft) {
+		d.files[configName] = strings.Replace(d.files[configName], `softcapping": null`, `softcapping": NaN`, 1)
+	},
 	"config.json is missing":                              func(d *draft) { delete(d.files, configName) },
 	"config.json has 9000000 bytes, and the limit":        withFile(configName, strings.Repeat(" ", 9_000_000)),
 	"config.json is not UTF-8":                            withFile(configName, "{\"a\": \"\xe9\"}"),

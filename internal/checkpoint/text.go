@@ -40,10 +40,12 @@ func heldFile(name string, data []byte) File {
 // carry reads a config file and lists it in Files.
 func (c *Checkpoint) carry(name string) ([]byte, error) {
 	data, err := textfile.Read(c.path(name), maxConfigBytes)
-	if err == nil {
-		c.Files = append(c.Files, heldFile(name, data))
+	if err != nil {
+		return nil, err
 	}
-	return data, err
+	data = textfile.QuoteNonFinite(data)
+	c.Files = append(c.Files, heldFile(name, data))
+	return data, nil
 }
 
 // carryOptional is carry for a file that may be absent; it decodes it into v.

@@ -10,6 +10,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
+	"strconv"
 	"unicode/utf8"
 
 	"github.com/anesplit/anesplit/internal/badinput"
@@ -108,11 +110,29 @@ func Decode(path string, data []byte, v any) error {
 	return nil
 }
 
-// ReadJSON is Read followed by Decode.
+// stringOrNonFinite finds strings too, so that what is inside them is left alone.
+var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
+
+// QuoteNonFinite makes strings of the NaN and Infinity that Python writes into
+// JSON. They then do no harm in a setting that nothing reads, and are refused by
+// name where a number is needed.
+func QuoteNonFinite(data []byte) []byte {
+	if !bytes.Contains(data, []byte("NaN")) && !bytes.Contains(data, []byte("Infinity")) || json.Valid(data) {
+		return data
+	}
+	return stringOrNonFinite.ReplaceAllFunc(data, func(match []byte) []byte {
+		if match[0] == '"' {
+			return match
+		}
+		return strconv.AppendQuote(nil, string(match))
+	})
+}
+
+// ReadJSON is Read, QuoteNonFinite and Decode.
 func ReadJSON(path string, limit int64, v any) error {
 	data, err := Read(path, limit)
 	if err != nil {
 		return err
 	}
-	return Decode(path, data, v)
+	return Decode(path, QuoteNonFinite(data), v)
 }
