@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/bytesize"
 	"github.com/anesplit/anesplit/internal/publish"
 	"github.com/anesplit/anesplit/internal/textfile"
 )
@@ -86,8 +87,8 @@ func (c cache) prepare(size int64) error {
 		}
 	}
 	if free, known := publish.FreeSpace(c.path("blobs")); known && free < size {
-		return badinput.Errorf("the download needs %.2f GB, but the disk of %s has %.2f GB free; make room, or set HF_HUB_CACHE to a folder on another disk",
-			float64(size)/1e9, c.root, float64(free)/1e9)
+		return badinput.Errorf("the download needs %s, but the disk of %s has %s free; make room, or set HF_HUB_CACHE to a folder on another disk",
+			bytesize.Format(size), c.root, bytesize.Format(free))
 	}
 	return nil
 }

@@ -170,7 +170,7 @@ func TestCheckRefusesBeforeTheWeights(t *testing.T) {
 
 func TestTooLittleDisk(t *testing.T) {
 	_, c := newMock(t)
-	wantError(t, cache{c.CacheDir, testID.Repo}.prepare(1<<61), true, "GB free", "HF_HUB_CACHE")
+	wantError(t, cache{c.CacheDir, testID.Repo}.prepare(1<<61), true, "the download needs", "HF_HUB_CACHE")
 }
 
 func TestInterruptedDownloadResumesAndKeepsTheOldRevision(t *testing.T) {
