@@ -45,6 +45,7 @@ func (attention) follow(n *node, axis int) []int {
 
 const (
 	queriesPerTask = 64      // enough to reuse each key, few enough to follow a causal mask
+	headsPerTask   = 16      // up to here the kernels sum in one order, however threads share the heads
 	minSharedWork  = 1 << 17 // products that are worth waking a thread for
 )
 
@@ -104,10 +105,12 @@ func (a attention) emit(c *compiler, n *node) view {
 func (s *attentionStep) divide(heads, positions, threads int) int {
 	s.group = gcd(gcd(s.k.repeats(), s.v.repeats()), gcd(s.mask.repeats(), s.span.repeats()))
 	groups := heads / s.group
-	s.heads = min(s.group, queriesPerTask)
+	s.heads = min(s.group, headsPerTask)
 	s.positions = min(positions, queriesPerTask/s.heads)
 	s.positionTasks = ceilDiv(positions, s.positions)
-	s.heads = min(s.heads, ceilDiv(s.group, ceilDiv(threads, groups*s.positionTasks)))
+	if positions == 1 {
+		s.heads = min(s.heads, ceilDiv(s.group, ceilDiv(threads, groups)))
+	}
 	s.headTasks = ceilDiv(s.group, s.heads)
 	return groups * s.headTasks * s.positionTasks
 }
@@ -210,8 +213,7 @@ func (s *attentionStep) weigh(worker int, x, mask []float32) {
 
 func (s *attentionStep) watch(worker, stage int, x []float32) {
 	if s.peaks != nil {
-		peak := &s.peaks[worker][stage]
-		*peak = max(*peak, peakOf(x, stage == stageMasked || stage == stageShifted))
+		raise(&s.peaks[worker][stage], peakOf(x, stage == stageMasked || stage == stageShifted))
 	}
 }
 
@@ -220,7 +222,7 @@ func (s *attentionStep) reportPeaks(peaks []float32) {
 	for _, found := range s.peaks {
 		for stage, n := range s.stages {
 			if n != nil {
-				peaks[n.id] = max(peaks[n.id], found[stage])
+				raise(&peaks[n.id], found[stage])
 			}
 		}
 	}

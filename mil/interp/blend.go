@@ -7,11 +7,16 @@ import "github.com/anesplit/anesplit/internal/kernel"
 type blend struct{ indivisible }
 
 type blendStep struct {
-	dst, old, row       view // [..., rows, width]
-	keep, write, span   view
-	w                   *worker
-	keptPeak, addedPeak *float32 // nil unless peaks are watched
+	dst, old, row     view // [..., rows, width]
+	keep, write, span view
+	w                 *worker
+	peaks             *blendPeaks // nil unless they are watched
 }
+
+// blendPeaks are found in one pass over the cache, where three would be needed otherwise.
+type blendPeaks struct{ old, kept, added, result *float32 }
+
+func raise(peak *float32, to float32) { *peak = max(*peak, to) }
 
 func (blend) emit(c *compiler, n *node) view {
 	rows := []int{n.size(2)}
@@ -24,7 +29,7 @@ func (blend) emit(c *compiler, n *node) view {
 	}
 	s.dst = c.result(n, true)
 	if c.peaks != nil {
-		s.keptPeak, s.addedPeak = &c.peaks[n.covers[0].id], &c.peaks[n.covers[1].id]
+		s.peaks = &blendPeaks{&c.peaks[n.in[0].id], &c.peaks[n.covers[0].id], &c.peaks[n.covers[1].id], &c.peaks[n.id]}
 	}
 	inPlace := s.old.offset == s.dst.offset && s.old.sameLayout(s.dst)
 	c.add(step{run: s.run, writes: s.dst, reads: []view{s.old, s.keep, s.row, s.write, s.span}, inPlace: inPlace})
@@ -57,7 +62,7 @@ func (s *blendStep) run() error {
 
 func (s *blendStep) keepRows(dst, old kernel.HalfMatrix, width, begin, end int) {
 	inPlace := &dst.Data[0] == &old.Data[0] && dst.Stride == old.Stride
-	if begin == end || inPlace && s.keptPeak == nil {
+	if begin == end || inPlace && s.peaks == nil {
 		return
 	}
 	count := end - begin
@@ -69,8 +74,11 @@ func (s *blendStep) keepRows(dst, old kernel.HalfMatrix, width, begin, end int) 
 		if !inPlace {
 			copy(dst.Data[r*dst.Stride:], row)
 		}
-		if s.keptPeak != nil {
-			*s.keptPeak = max(*s.keptPeak, kernel.Float(kernel.MaxAbs16(row)))
+		if p := s.peaks; p != nil {
+			peak := kernel.Float(kernel.MaxAbs16(row))
+			raise(p.old, peak)
+			raise(p.kept, peak)
+			raise(p.result, peak)
 		}
 	}
 }
@@ -79,14 +87,20 @@ func (s *blendStep) keepRows(dst, old kernel.HalfMatrix, width, begin, end int) 
 func (s *blendStep) mix(dst, old []uint16, row []float32, r int) {
 	kept, added := s.w.blocks[1][:len(dst)], s.w.blocks[2][:len(dst)]
 	kernel.HalfToFloat(kept, old)
+	if s.peaks != nil {
+		raise(s.peaks.old, kernel.MaxAbs(kept))
+	}
 	kernel.Elementwise(opMul, kept, kept, s.w.scalar(s.keep.at(r*s.keep.strides[0])), true)
 	kernel.Elementwise(opMul, added, row, s.w.scalar(s.write.at(r*s.write.strides[0])), true)
-	if s.keptPeak != nil {
-		*s.keptPeak = max(*s.keptPeak, kernel.MaxAbs(kept))
-		*s.addedPeak = max(*s.addedPeak, kernel.MaxAbs(added))
+	if s.peaks != nil {
+		raise(s.peaks.kept, kernel.MaxAbs(kept))
+		raise(s.peaks.added, kernel.MaxAbs(added))
 	}
 	kernel.Add(kept, kept, added)
 	kernel.FloatToHalf(dst, kept)
+	if s.peaks != nil {
+		raise(s.peaks.result, kernel.Float(kernel.MaxAbs16(dst)))
+	}
 }
 
 // halfMatrix is matrix for fp16.

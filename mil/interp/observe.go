@@ -43,6 +43,7 @@ type report struct {
 	results []Result
 	sources []resultSource
 	watched []bool  // by node: its peak is needed
+	blended []bool  // by node: a blend finds its peak
 	derived []*node // the watched nodes with peakFrom, in order
 }
 
@@ -74,6 +75,7 @@ func (c *compiler) planReport() {
 		return
 	}
 	nodes := c.graph.nodes
+	c.report = &report{watched: make([]bool, len(nodes)), blended: make([]bool, len(nodes))}
 	takesPart := make([]bool, len(nodes))
 	for _, n := range nodes {
 		if c.slots[n.id].need != unneeded {
@@ -81,9 +83,11 @@ func (c *compiler) planReport() {
 			for _, inner := range n.covers {
 				takesPart[inner.id] = true
 			}
+			if is[blend](n) {
+				c.report.blended[n.id], c.report.blended[n.in[0].id] = true, true
+			}
 		}
 	}
-	c.report = &report{watched: make([]bool, len(nodes))}
 	for _, op := range c.function.Ops {
 		if !op.IsConstant() {
 			c.planResult(op, takesPart)
@@ -159,7 +163,7 @@ func (c *compiler) observe(n *node) {
 	if values := c.captured[n]; values != nil {
 		c.copy(rowMajor(&buffer{mem: &memory{floats: values}}, n.shape), v)
 	}
-	if c.report == nil || !c.report.watched[n.id] || c.derives(n) {
+	if c.report == nil || !c.report.watched[n.id] || c.report.blended[n.id] || c.derives(n) {
 		return
 	}
 	// Data that is only moved cannot overflow, so its -inf is a mask's or was
