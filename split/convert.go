@@ -2,7 +2,6 @@ package split
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -42,7 +41,7 @@ func Convert(ctx context.Context, source, dest string, opts Options) (result *Re
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(bp.refusal(), ctx.Err()); err != nil {
+	if err := bp.refusal(); err != nil {
 		return nil, err
 	}
 	stage, err := publish.Begin(dest, publish.Options{
@@ -95,7 +94,10 @@ func convert(ctx context.Context, stage *publish.Stage, bp *blueprint, opts Opti
 	if layout, err = bp.layout(); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(ctx.Err(), w.writeMarkers()); err != nil {
+	if err := w.writeMarkers(); err != nil {
+		return nil, err
+	}
+	if err := ctx.Err(); err != nil { // the last moment to turn back
 		return nil, err
 	}
 	if err := stage.Commit(); err != nil {

@@ -51,13 +51,14 @@ func interleave(lists ...[]task) []task {
 	return tasks
 }
 
+const (
+	maxWorkers = 16 // more would only wait for the hash, and take memory
+	tasksAhead = 4  // for each worker
+)
+
 // runTasks starts tasks in order, and none far ahead of the oldest that is still
 // running. That bounds the blocks that wait in memory for their turn to be hashed.
 func runTasks(ctx context.Context, jobs int, tasks []task) error {
-	const (
-		maxWorkers = 16 // more would only wait for the hash, and take memory
-		lead       = 4  // tasks for each worker
-	)
 	workers := min(kernel.Threads(jobs), maxWorkers)
 	finished := make([]chan struct{}, len(tasks))
 	for i := range finished {
@@ -69,7 +70,7 @@ func runTasks(ctx context.Context, jobs int, tasks []task) error {
 	next := func() int {
 		mu.Lock()
 		defer mu.Unlock()
-		if oldest := started - lead*workers; oldest >= 0 && started < len(tasks) {
+		if oldest := started - tasksAhead*workers; oldest >= 0 && started < len(tasks) {
 			select {
 			case <-finished[oldest]:
 			case <-running.Done():

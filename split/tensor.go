@@ -14,10 +14,12 @@ import (
 	"github.com/anesplit/anesplit/palettize"
 )
 
-const (
-	taskWeights  = 1 << 20 // about a millisecond of work, and at most 2 MB of output
-	cacheWeights = 1 << 15 // float32 values that stay in a core's cache between passes
-)
+// taskWeights is about a millisecond of work, and at most 2 MB of output.
+// Tests lower it, to cut their small tensors into many blocks.
+var taskWeights = 1 << 20
+
+// cacheWeights is how many float32 values stay in a core's cache between passes.
+const cacheWeights = 1 << 15
 
 // A storedTensor reads a tensor's rows in the order and scale that the bundle holds.
 type storedTensor struct {
