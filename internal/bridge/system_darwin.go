@@ -12,6 +12,9 @@ import (
 	"github.com/ebitengine/purego/objc"
 )
 
+// stateClass came with macOS 15, as did the format of our packages.
+const stateClass = "MLState"
+
 var libraries = []string{
 	"/usr/lib/libobjc.A.dylib",
 	"/System/Library/Frameworks/Foundation.framework/Foundation",

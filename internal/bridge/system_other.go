@@ -8,7 +8,7 @@ import (
 	"runtime"
 )
 
-func openSystem() (System, error) {
+var openSystem = func() (System, error) {
 	return nil, fmt.Errorf("%w on %s", errors.ErrUnsupported, runtime.GOOS)
 }
 

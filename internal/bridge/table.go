@@ -145,8 +145,6 @@ const (
 	NeuralEngineDevice = "MLNeuralEngineComputeDevice"
 	GPUDevice          = "MLGPUComputeDevice"
 	CPUDevice          = "MLCPUComputeDevice"
-	// stateClass came with macOS 15, as did the format of our packages.
-	stateClass = "MLState"
 )
 
 // A Function is an index into Functions.

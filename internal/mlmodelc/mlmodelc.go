@@ -69,7 +69,7 @@ func hashFile(hash io.Writer, files fs.FS, name string, block []byte) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }() // it was only read
 	if _, err := fmt.Fprintf(hash, "%q %d\n", name, info.Size()); err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (p Package) CompileTo(ctx context.Context, dest string, compile Compiler) (
 	if err != nil {
 		return false, err
 	}
-	defer held.Close()
+	defer func() { _ = held.Close() }()
 	if p.CompiledAt(dest) { // by the process that held the lock
 		return false, nil
 	}

@@ -71,7 +71,7 @@ func TestWaitingForTheLockCanBeCancelled(t *testing.T) {
 	dir := t.TempDir()
 	held, err := lock(t.Context(), dir)
 	must(t, err)
-	defer held.Close()
+	defer func() { _ = held.Close() }()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := newPackage(t, "a").CompileTo(ctx, filepath.Join(dir, "m"+Ext), nil); !errors.Is(err, context.Canceled) {
