@@ -94,21 +94,20 @@ func (b *Benchmark) fit() error {
 }
 
 func (b *Benchmark) timePrompt(ctx context.Context, e *engine, report progress.Func) error {
-	report.Report(progress.Event{Stage: "reading the prompt"})
 	prompt := make([]int, b.PromptTokens)
 	for i := range prompt {
 		const stride = 7919 // a prime, to spread the ids over the embedding table
 		prompt[i] = (i + 1) * stride % e.bundle.Model.Vocab
 	}
 	start := time.Now()
-	if err := e.feed(ctx, prompt[:min(warmUpTokens, len(prompt))]); err != nil {
+	if err := e.feed(ctx, prompt[:min(warmUpTokens, len(prompt))], nil); err != nil {
 		return err
 	}
 	b.WarmUpSeconds = time.Since(start).Seconds()
 
 	e.forget()
 	start = time.Now()
-	err := e.feed(ctx, prompt)
+	err := e.feed(ctx, prompt, report)
 	elapsed := time.Since(start)
 	b.FirstTokenSeconds, b.PrefillRate = elapsed.Seconds(), rate(len(prompt), elapsed)
 	return err

@@ -113,19 +113,26 @@ func (e *engine) step(ctx context.Context, id int, predict bool) error {
 }
 
 // feed appends tokens by the quickest way, and predicts after the last.
-func (e *engine) feed(ctx context.Context, ids []int) error {
+func (e *engine) feed(ctx context.Context, ids []int, report progress.Func) error {
+	done := 0
+	report.Report(reading(done, len(ids)))
 	if n := e.prefillable(len(ids)); n > 0 && len(e.history) == 0 {
 		if err := e.runPrefill(ctx, ids[:n], false); err != nil {
 			return err
 		}
-		ids = ids[n:]
+		done = n
 	}
-	for i, id := range ids {
-		if err := e.step(ctx, id, i == len(ids)-1); err != nil {
+	for ; done < len(ids); done++ {
+		if err := e.step(ctx, ids[done], done == len(ids)-1); err != nil {
 			return err
 		}
+		report.Report(reading(done+1, len(ids)))
 	}
 	return nil
+}
+
+func reading(done, total int) progress.Event {
+	return progress.Event{Stage: "reading the prompt", Done: int64(done), Total: int64(total)}
 }
 
 // evaluate appends tokens through the decode chunks, and hands each position's logits to visit.
@@ -146,10 +153,13 @@ func (e *engine) evaluate(ctx context.Context, ids []int, visit func(position in
 
 // readPrompt makes the caches hold exactly prompt, with a prediction after it, and returns how
 // many tokens that took computing.
-func (e *engine) readPrompt(ctx context.Context, prompt []int, visit func(int, []float32) error) (int, error) {
+func (e *engine) readPrompt(ctx context.Context, prompt []int, visit func(int, []float32) error, report progress.Func) (int, error) {
 	if visit != nil {
 		e.forget()
-		return len(prompt), e.evaluate(ctx, prompt, visit)
+		return len(prompt), e.evaluate(ctx, prompt, func(position int, logits []float32) error {
+			report.Report(reading(position+1, len(prompt)))
+			return visit(position, logits)
+		})
 	}
 	if e.valid && slices.Equal(e.history, prompt) {
 		return 0, nil
@@ -166,7 +176,7 @@ func (e *engine) readPrompt(ctx context.Context, prompt []int, visit func(int, [
 		return 0, err
 	}
 	rest := prompt[len(e.history):]
-	return len(rest), e.feed(ctx, rest)
+	return len(rest), e.feed(ctx, rest, report)
 }
 
 // rewind keeps the first n tokens if it can, and otherwise none: once a position has fallen out

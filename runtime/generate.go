@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/progress"
 )
 
 // GenerateOptions controls Generate. The zero value decodes greedily until the model stops.
@@ -20,6 +21,8 @@ type GenerateOptions struct {
 	// PromptLogits, if set, gets the logits at every prompt position, as with Evaluate.
 	// The whole prompt then goes through the decode chunks.
 	PromptLogits func(position int, logits []float32) error
+	// Progress hears how much of the prompt has been read.
+	Progress progress.Func
 }
 
 // A Token is one step of a stream.
@@ -74,7 +77,7 @@ func rate(tokens int, d time.Duration) float64 {
 // the cached tokens is computed from the start.
 //
 // Cancelling ctx, or an error from stream, ends generation before the next token. Generate then
-// returns the tokens so far along with the error, and the Model stays usable.
+// returns the tokens so far along with the error, and the Model stays usable. The Result is never nil.
 func (m *Model) Generate(ctx context.Context, prompt []int, opts GenerateOptions, stream func(Token) error) (*Result, error) {
 	result := &Result{IDs: []int{}, Stop: Interrupted}
 	return result, m.with(func(e *engine) error {
@@ -82,7 +85,7 @@ func (m *Model) Generate(ctx context.Context, prompt []int, opts GenerateOptions
 			return err
 		}
 		start := time.Now()
-		computed, err := e.readPrompt(ctx, prompt, opts.PromptLogits)
+		computed, err := e.readPrompt(ctx, prompt, opts.PromptLogits, opts.Progress)
 		if err != nil {
 			return err
 		}
@@ -111,6 +114,10 @@ func (m *Model) decode(ctx context.Context, e *engine, opts GenerateOptions, str
 	if opts.MaxTokens != 0 && opts.MaxTokens <= limit {
 		limit, atLimit = opts.MaxTokens, MaxTokens
 	}
+	if limit <= 0 {
+		result.Stop = atLimit
+		return nil
+	}
 	format, err := m.format() // has been loading beside the chunks and the prompt
 	if err != nil {
 		return err
@@ -123,7 +130,7 @@ func (m *Model) decode(ctx context.Context, e *engine, opts GenerateOptions, str
 	var text strings.Builder
 	decoder := format.Tokenizer.NewDecoder()
 	defer func() { result.Text = text.String() + decoder.Flush() }()
-	result.IDs = slices.Grow(result.IDs, max(limit, 0))
+	result.IDs = slices.Grow(result.IDs, limit)
 
 	for n := range limit {
 		start := time.Now()

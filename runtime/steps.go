@@ -17,7 +17,7 @@ func (m *Model) Feed(ctx context.Context, ids []int) error {
 		if err := m.checkIDs(ids, len(e.history)); err != nil {
 			return err
 		}
-		return e.feed(ctx, ids)
+		return e.feed(ctx, ids, nil)
 	})
 }
 

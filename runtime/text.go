@@ -3,7 +3,6 @@ package runtime
 import (
 	"context"
 
-	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/chat"
 )
 
@@ -33,9 +32,6 @@ func (m *Model) EncodeChat(messages []Message) ([]int, error) {
 	format, err := m.format()
 	if err != nil {
 		return nil, err
-	}
-	if !format.HasTemplate() {
-		return nil, badinput.Wrap(ErrNoTemplate)
 	}
 	var conversation chat.Conversation
 	for _, message := range messages {
