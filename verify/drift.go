@@ -3,6 +3,7 @@ package verify
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/internal/kernel"
@@ -53,44 +54,127 @@ func (d *drift) mean(tap int) float64 {
 // each later one. A fault shows as a jump.
 const (
 	noiseFloor = 1e-3
-	clearJump  = 3
 	faintJump  = 1.5
+	clearJump  = 3
+	// suspectJump draws a warning even if the predictions are within the limit. It
+	// is no proof, because a sharp softmax magnifies rounding too.
+	suspectJump = 10
+	// maxGrowth is how much later layers are taken to magnify an error.
+	maxGrowth = 10
 )
 
-// origin finds the first tap whose error jumps, or failing that the one that
-// rises most. It returns nil if none stands out.
-func (d *drift) origin() (*Place, string) {
-	best, bestJump, before, level := -1, faintJump, 0.0, noiseFloor
-	for tap := 0; tap < len(d.points) && bestJump < clearJump; tap++ {
-		if len(d.points[tap]) == 0 {
-			continue
-		}
+// A jump is a tap whose error is above that of all the taps before it.
+type jump struct {
+	tap           int
+	before, after float64
+}
+
+func (j jump) factor() float64 { return j.after / j.before }
+
+// origin returns the first clear jump that can account for the largest error,
+// or failing that the largest jump. It reports whether one stands out.
+func (d *drift) origin() (jump, bool) {
+	var jumps []jump
+	level := noiseFloor
+	for tap := range d.points {
 		e := d.mean(tap)
-		if math.IsNaN(e) {
+		if math.IsNaN(e) && len(d.points[tap]) > 0 {
 			e = math.Inf(1)
 		}
-		if e/level > bestJump {
-			best, bestJump, before = tap, e/level, level
+		if e > level {
+			jumps, level = append(jumps, jump{tap, level, e}), e
 		}
-		level = max(level, e)
 	}
-	if best < 0 {
-		return nil, ""
+	best := jump{-1, 1, faintJump}
+	for _, j := range jumps {
+		if j.factor() >= clearJump && j.after >= level/maxGrowth {
+			return j, true
+		}
+		if j.factor() > best.factor() {
+			best = j
+		}
 	}
-	first := d.points[best][0]
-	for _, p := range d.points[best] {
-		if p.relative() > min(bestJump, clearJump)*before || math.IsNaN(p.squared) {
+	return best, best.tap >= 0
+}
+
+// windowFault looks for an error that sets in where the sliding window fills, in
+// the attention of a sliding layer. Rounding has no reason to. One key too many or
+// too few among 512 hardly moves the predictions, so no limit on KL would catch it.
+func (d *drift) windowFault(model *bundle.Model) (jump, bool) {
+	const step, minPositions = 4, 8
+	medians := func(tap int) (filling, full float64) {
+		var errs [2][]float64
+		for _, p := range d.points[tap] {
+			// Position Window-1 is on one side or the other, as the window is short or long.
+			if p.position >= model.Window {
+				errs[1] = append(errs[1], p.relative())
+			} else if p.position >= model.Window/2 {
+				errs[0] = append(errs[0], p.relative())
+			}
+		}
+		if min(len(errs[0]), len(errs[1])) < minPositions {
+			return math.NaN(), math.NaN()
+		}
+		return median(errs[0]), median(errs[1])
+	}
+	for l, layer := range model.Layers {
+		if filling, full := medians(2 * l); layer.Sliding && full > step*filling {
+			return jump{2 * l, filling, full}, true
+		}
+	}
+	return jump{}, false
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]
+}
+
+// describe gives the place of a jump, with the first position that shows it.
+func (d *drift) describe(j jump, from int) (*Place, string) {
+	first := d.points[j.tap][0]
+	for _, p := range d.points[j.tap] {
+		if p.position >= from && (p.relative() > min(j.factor(), clearJump)*j.before || math.IsNaN(p.squared)) {
 			first = p
 			break
 		}
 	}
-	place, part := &Place{Chunk: first.chunk, Layer: best / 2, Op: bundle.AttentionTap(best / 2), Position: first.position}, "in its attention"
+	layer := j.tap / 2
+	place, part := &Place{Chunk: first.chunk, Layer: layer, Op: bundle.AttentionTap(layer), Position: first.position}, "in its attention"
 	switch {
-	case best == 0:
+	case j.tap == 0 && from == 0:
 		part += " or the embedding"
-	case best%2 == 1:
-		place.Op, part = bundle.LayerTap(best/2), "after its attention"
+	case j.tap%2 == 1:
+		place.Op, part = bundle.LayerTap(layer), "after its attention"
 	}
-	return place, fmt.Sprintf("the first to diverge is %s, layer %d, %s, from position %d on: the residual stream's error goes from %.2g to %.2g",
-		place.Chunk, place.Layer, part, place.Position, before, d.mean(best))
+	return place, fmt.Sprintf("%s, layer %d, %s, from position %d on: the residual stream's error goes from %.2g to %.2g",
+		place.Chunk, layer, part, place.Position, j.before, j.after)
+}
+
+// locate says where a failed run left the reference, if that is clear.
+func (v *verifier) locate(d *drift) []string {
+	if where := v.locateWindowFault(d); d == nil || where != nil {
+		return where
+	}
+	if j, ok := d.origin(); ok {
+		return []string{"the first to diverge is " + v.diverged(d.describe(j, 0))}
+	}
+	return nil
+}
+
+func (v *verifier) locateWindowFault(d *drift) []string {
+	if d != nil {
+		if j, ok := d.windowFault(&v.bundle.Model); ok {
+			return []string{"the sliding window is wrong in " + v.diverged(d.describe(j, v.bundle.Model.Window-1))}
+		}
+	}
+	return nil
+}
+
+// diverged keeps the first place that a check names.
+func (v *verifier) diverged(place *Place, text string) string {
+	if v.result.Divergence == nil {
+		v.result.Divergence = place
+	}
+	return text
 }

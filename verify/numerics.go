@@ -99,33 +99,33 @@ func (v *verifier) judgeConversion(s *subject, d *drift) {
 		v.record("conversion", Fail, "the bundle's run failed", append([]string{s.fault.Error()}, v.locate(d)...)...)
 	case c == nil:
 		v.record("conversion", Skip, "the weights of another tool's bundle cannot be identified, so its error counts as quantization")
-	case c.withinLimit():
-		v.record("conversion", Pass, fmt.Sprintf("KL %.2g (limit %g), top-1 %.1f%%, against the reference on the bundle's weights", c.KL, c.Limit, 100*c.Top1))
+	case !c.withinLimit():
+		v.record("conversion", Fail, fmt.Sprintf("KL %.3g is above the limit of %g: the bundle does not compute what its weights say", c.KL, c.Limit), v.explain(c, d)...)
 	default:
-		where := v.locate(d)
-		if last := v.bundle.Decode[len(v.bundle.Decode)-1].Name; v.Backend != nil {
-			where = []string{"only the interpreter can say where: verify with the cpu backend, and if that passes the fault is the device's"}
-		} else if where == nil {
-			where = []string{fmt.Sprintf("no layer stands out, and the residual stream ends with an error of %.2g: look at the final norm and head in %s", d.mean(len(d.points)-1), last)}
-			v.result.Divergence = &Place{Chunk: last, Layer: -1, Op: bundle.Logits, Position: slices.IndexFunc(c.KLByPosition, func(kl Number) bool { return kl > c.Limit || !kl.IsFinite() })}
+		var warnings []string
+		faults := v.locateWindowFault(d)
+		if j, ok := d.origin(); ok && j.factor() >= suspectJump && faults == nil {
+			_, where := d.describe(j, 0)
+			warnings = []string{"the error jumps in " + where}
 		}
-		v.record("conversion", Fail, fmt.Sprintf("KL %.3g is above the limit of %g: the bundle does not compute what its weights say", c.KL, c.Limit), where...)
+		v.judge("conversion", fmt.Sprintf("KL %.2g (limit %g), top-1 %.1f%%, against the reference on the bundle's weights", c.KL, c.Limit, 100*c.Top1),
+			fmt.Sprintf("KL %.2g is within the limit of %g, but the bundle does not attend to the positions that it should", c.KL, c.Limit), faults, warnings...)
 	}
 }
 
-// locate says where a run left the reference, and keeps the first such place.
-func (v *verifier) locate(d *drift) []string {
-	if d == nil {
-		return nil
+// explain says where a conversion that is past its limit went wrong.
+func (v *verifier) explain(c *Comparison, d *drift) []string {
+	if v.Backend != nil {
+		return []string{"only the interpreter can say where: verify with the cpu backend, and if that passes the fault is the device's"}
 	}
-	place, text := d.origin()
-	if place == nil {
-		return nil
+	if where := v.locate(d); where != nil {
+		return where
 	}
-	if v.result.Divergence == nil {
-		v.result.Divergence = place
-	}
-	return []string{text}
+	last := v.bundle.Decode[len(v.bundle.Decode)-1].Name
+	first := slices.IndexFunc(c.KLByPosition, func(kl Number) bool { return kl > c.Limit || !kl.IsFinite() })
+	return []string{v.diverged(&Place{Chunk: last, Layer: -1, Op: bundle.Logits, Position: first}, fmt.Sprintf(
+		"no layer stands out, and the residual stream ends with an error of %.2g: if that is more than rounding it has built up gradually, and else look at the final norm and head in %s",
+		d.mean(len(d.points)-1), last))}
 }
 
 func (v *verifier) judgeQuantization() {
@@ -167,7 +167,7 @@ func (v *verifier) judgeHeadroom(w *watcher) {
 		failure = fmt.Sprintf("the first op to overflow is %s in %s, at position %d", w.overflow.Op, w.overflow.Chunk, w.overflow.Position)
 	}
 	v.judgeFindings("headroom",
-		fmt.Sprintf("values could be %.3g times as large; the tightest is %s in %s, at %.4g", tightest.headroom(), tightest.name, tightest.chunk, tightest.peak),
+		fmt.Sprintf("values could be %.1f times as large; the tightest is %s in %s, at %.4g", tightest.headroom(), tightest.name, tightest.chunk, tightest.peak),
 		failure, func(rule string) bool {
 			return slices.ContainsFunc(found, func(f lint.Finding) bool { return f.Rule == rule })
 		})

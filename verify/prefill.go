@@ -61,6 +61,9 @@ func (v *verifier) checkPrefill(ctx context.Context, s *subject, t *prefillTrial
 			}
 			break
 		}
+		if faults = v.locateWindowFault(batch); faults != nil {
+			break
+		}
 	}
 	s.watch.drift = nil
 	c := all.comparison(v.MaxConversionKL)

@@ -189,15 +189,24 @@ func (v *verifier) judge(name, passed, failed string, faults []string, warnings 
 	}
 }
 
-// judgeFindings is judge for the lint findings that keep selects.
+// judgeFindings is judge for the lint findings that keep selects. A warning is
+// given once for each rule, since chunks are much alike.
 func (v *verifier) judgeFindings(name, passed, failed string, keep func(rule string) bool) {
 	var faults, warnings []string
+	var folded []lint.Finding
 	for _, f := range v.findings {
-		if keep(f.Rule) && f.Severity == lint.Error {
+		switch i := slices.IndexFunc(folded, func(g lint.Finding) bool { return g.Rule == f.Rule }); {
+		case !keep(f.Rule):
+		case f.Severity == lint.Error:
 			faults = append(faults, f.String())
-		} else if keep(f.Rule) {
-			warnings = append(warnings, f.String())
+		case i >= 0:
+			folded[i].Count += f.Count
+		default:
+			folded = append(folded, f)
 		}
+	}
+	for _, f := range folded {
+		warnings = append(warnings, f.String())
 	}
 	v.judge(name, passed, failed, faults, warnings...)
 }

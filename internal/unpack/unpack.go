@@ -179,7 +179,7 @@ func (c constants) bind(t *Tensor) error {
 }
 
 func (w *Weights) bindEmbedding(t *Tensor, b *bundle.Bundle, spec *arch.Spec) error {
-	index, nominal := 0, spec.EmbedScale
+	index, nominal := 0, spec.EmbedScale*b.Model.ResidualScale
 	if t.Name != arch.Embedding {
 		index, nominal = 1, math.Sqrt(float64(spec.PerLayer.Width))
 	}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/usertext"
+	"github.com/anesplit/anesplit/verify"
+)
+
+// maxTextBytes is many times what fills the largest context.
+const maxTextBytes = 16 << 20
+
+type verifyFlags struct {
+	verify.Options
+	backend        backendFlags
+	textFile       string
+	layers, asJSON bool
+}
+
+func (a *app) verifyCommand() *cobra.Command {
+	var flags verifyFlags
+	cmd := &cobra.Command{
+		Use:   "verify BUNDLE",
+		Short: "Check a bundle, and with --source prove it against its checkpoint",
+		Long: `Verify always checks a bundle's hashes, its contract and its programs, with the
+lint rules of the Neural Engine.
+
+With --source it also holds every stored tensor against the checkpoint, and runs
+the bundle beside a float32 reference. It reports apart the error of the
+conversion, which should be fp16 noise, the loss from quantization, and the fp16
+headroom. With --backend coreml the bundle runs on this Mac, and is compared with
+the interpreter if there is no --source.
+
+The exit code is 1 if a check fails.`,
+		Example: `  anesplit verify out
+  anesplit verify out --source ./checkpoint --max-kl 0.2 --json > result.json
+  anesplit verify out --backend coreml`,
+		Args: oneArgument("BUNDLE"),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.verify(cmd.Context(), args[0], &flags) },
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.Var(pathFlag("source", &flags.Source), "source", "the checkpoint that was converted: a folder, a .safetensors file or a Hub id")
+	f.Var(pathFlag("folder", &flags.LoRA), "lora", "the PEFT adapter that was merged into it")
+	f.Var(pathFlag("file", &flags.textFile), "text", "a text to measure on, cut to the context (default: a built-in conversation)")
+	f.Var(limitFlag(&flags.MaxKL), "max-kl", "fail if the quantization loss is above this KL")
+	f.Var(limitFlag(&flags.MaxConversionKL), "max-conversion-kl", fmt.Sprintf("fail if the conversion error is above this KL (default %g)", verify.DefaultMaxConversionKL))
+	flags.backend.register(cmd, "cpu")
+	f.Var(countFlag(&flags.Jobs), "jobs", "threads (default: one for each core)")
+	f.BoolVar(&flags.layers, "layers", false, "print the error and headroom of every layer, not of every chunk")
+	jsonFlag(cmd, &flags.asJSON)
+	return cmd
+}
+
+// limitFlag refuses 0, which the library would take for "no limit" or "the default".
+func limitFlag(target *float64) flagFunc {
+	return flagFunc{"number", func(text string) (err error) {
+		*target, err = strconv.ParseFloat(strings.TrimSpace(text), 64)
+		if err != nil || *target <= 0 || math.IsNaN(*target) || math.IsInf(*target, 0) {
+			return fmt.Errorf("%q is not a number above 0, such as 0.05", text)
+		}
+		return nil
+	}}
+}
+
+func (a *app) verify(ctx context.Context, dir string, flags *verifyFlags) error {
+	opts, err := a.verifyOptions(ctx, dir, flags)
+	if err != nil {
+		return err
+	}
+	result, err := a.verifyBundle(ctx, dir, opts)
+	if err != nil {
+		return err
+	}
+	if flags.asJSON {
+		err = a.printJSON(result)
+	} else {
+		err = verification{a, a.stdout, result, flags.layers}.print()
+	}
+	if err != nil {
+		return err
+	}
+	return verdict(result)
+}
+
+func (a *app) verifyOptions(ctx context.Context, dir string, flags *verifyFlags) (opts verify.Options, err error) {
+	opts = flags.Options
+	if flags.textFile != "" {
+		if opts.Text, err = usertext.Read(flags.textFile, maxTextBytes); err != nil {
+			return opts, err
+		}
+		if strings.TrimSpace(opts.Text) == "" {
+			return opts, badinput.Errorf("%s holds no text; leave out --text to use the built-in one", flags.textFile)
+		}
+	}
+	backend, err := flags.backend.open()
+	if err != nil {
+		return opts, err
+	}
+	if flags.backend.coreML() {
+		opts.Backend = backend
+	}
+	if opts.Source != "" {
+		opts.Source, err = a.fetchSource(ctx, opts.Source, func(string) error {
+			_, err := bundle.Open(dir) // so that a mistyped BUNDLE costs no download
+			return err
+		})
+	}
+	return opts, err
+}
+
+// verifyBundle takes a local opts.Source.
+func (a *app) verifyBundle(ctx context.Context, dir string, opts verify.Options) (*verify.Result, error) {
+	opts.Progress = a.progress()
+	defer a.endProgress()
+	return verify.Run(ctx, dir, opts)
+}
+
+func (a *app) printVerification(w io.Writer, result *verify.Result) error {
+	return verification{app: a, w: w, Result: result}.print()
+}
+
+// verdict is the error, if any, with which a command ends after a verification.
+func verdict(result *verify.Result) error {
+	var failed []string
+	for _, check := range result.Checks {
+		if check.Status == verify.Fail {
+			failed = append(failed, check.Name)
+		}
+	}
+	if failed == nil {
+		return nil
+	}
+	return fmt.Errorf("%s failed verification: %s", result.Bundle.Path, strings.Join(failed, ", "))
+}
