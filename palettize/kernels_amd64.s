@@ -29,8 +29,8 @@
 	VPMAXUD      X1, x, x     \
 	VMOVD        x, AX
 
-// func keysAVX2(dst *uint32, values *float32, n int, knee float32, shift uint32) (peak uint32)
-TEXT ·keysAVX2(SB), NOSPLIT, $0-36
+// func keysSIMD(dst *uint32, values *float32, n int, knee float32, shift uint32) (peak uint32)
+TEXT ·keysSIMD(SB), NOSPLIT, $0-36
 	MOVQ         dst+0(FP), DI
 	MOVQ         values+8(FP), SI
 	MOVQ         n+16(FP), CX
@@ -75,8 +75,8 @@ loop:
 	DESCEND(Y14, index)           \
 	DESCEND(Y15, index)
 
-// func nearestAVX2(dst *uint8, values *float32, n int, tree *[16]float32)
-TEXT ·nearestAVX2(SB), NOSPLIT, $0-32
+// func nearestSIMD(dst *uint8, values *float32, n int, tree *[16]float32)
+TEXT ·nearestSIMD(SB), NOSPLIT, $0-32
 	MOVQ         dst+0(FP), DI
 	MOVQ         values+8(FP), SI
 	MOVQ         n+16(FP), CX
@@ -101,8 +101,8 @@ loop:
 	VZEROUPPER
 	RET
 
-// func pack4AVX2(dst, indices *uint8, n int)
-TEXT ·pack4AVX2(SB), NOSPLIT, $0-24
+// func pack4SIMD(dst, indices *uint8, n int)
+TEXT ·pack4SIMD(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
 	MOVQ indices+8(FP), SI
 	MOVQ n+16(FP), CX
@@ -127,8 +127,8 @@ loop:
 	VMULPS    offset(SI), Y15, y \
 	VCVTPS2DQ y, y
 
-// func roundInt8AVX2(dst *byte, values *float32, n int, factor float32)
-TEXT ·roundInt8AVX2(SB), NOSPLIT, $0-28
+// func roundInt8SIMD(dst *byte, values *float32, n int, factor float32)
+TEXT ·roundInt8SIMD(SB), NOSPLIT, $0-28
 	MOVQ         dst+0(FP), DI
 	MOVQ         values+8(FP), SI
 	MOVQ         n+16(FP), CX
@@ -157,8 +157,8 @@ loop:
 	VPADDD  y, y, y       \
 	VPOR    Y4, y, y
 
-// func extremesAVX2(dst, values *float32, n int)
-TEXT ·extremesAVX2(SB), NOSPLIT, $0-24
+// func extremesSIMD(dst, values *float32, n int)
+TEXT ·extremesSIMD(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
 	MOVQ values+8(FP), SI
 	MOVQ n+16(FP), CX
@@ -181,8 +181,8 @@ loop:
 	VZEROUPPER
 	RET
 
-// func roundGroupsAVX2(dst *uint8, values *float32, n int, factors *float32, zero int32)
-TEXT ·roundGroupsAVX2(SB), NOSPLIT, $0-36
+// func roundGroupsSIMD(dst *uint8, values *float32, n int, factors *float32, zero int32)
+TEXT ·roundGroupsSIMD(SB), NOSPLIT, $0-36
 	MOVQ         dst+0(FP), DI
 	MOVQ         values+8(FP), SI
 	MOVQ         n+16(FP), CX
