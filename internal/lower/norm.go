@@ -2,8 +2,10 @@ package lower
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 
+	"github.com/anesplit/anesplit/internal/kernel"
 	"github.com/anesplit/anesplit/mil"
 )
 
@@ -27,11 +29,18 @@ func (g *graph) scaledNorm(name string, x *mil.Value, gain string, inputScale fl
 		return x
 	}
 	doubled := g.concat(name+"_doubled", -1, x, g.mul(name+"_negated", x, -1.0))
-	epsilon := max(g.spec.NormEps*inputScale*inputScale, smallestHalf)
+	epsilon := g.epsilon(name, max(g.spec.NormEps*inputScale*inputScale, smallestHalf))
 	normed := g.op("layer_norm", name+"_both", mil.Args{"x": doubled, "axes": []int{-1}, "epsilon": epsilon})
 	normed = g.slice(name+"_unit", normed, make([]int, len(shape)), slices.Clone(shape))
 	if gain == "" {
 		return normed
 	}
 	return g.mul(name, normed, g.vector(gain))
+}
+
+// epsilon is a constant of the norm's own. Equal literals share one op, and the
+// program's size would then depend on scales that are measured after planning.
+func (g *graph) epsilon(norm string, value float64) *mil.Value {
+	half := binary.LittleEndian.AppendUint16(nil, kernel.Half(float32(value)))
+	return g.Const(g.prefix+norm+"_epsilon", &mil.Tensor{Type: mil.TensorType(mil.FP16), Data: half})
 }

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/anesplit/anesplit/internal/bytesize"
+	"github.com/anesplit/anesplit/internal/termtext"
+	"github.com/anesplit/anesplit/split"
+	"github.com/anesplit/anesplit/verify"
+)
+
+// convertFlags serves convert and plan.
+type convertFlags struct {
+	split.Options
+	output         string
+	verify, asJSON bool
+}
+
+func (c *convertFlags) register(cmd *cobra.Command) {
+	f := cmd.Flags()
+	f.SortFlags = false
+	or := func(usage string, value any) string { return fmt.Sprintf("%s (default %v)", usage, value) }
+	f.VarP(pathFlag("folder", &c.output), "output", "o", "the bundle to write")
+	f.Var(pathFlag("folder", &c.LoRA), "lora", "a PEFT adapter to merge")
+	f.Var(countFlag(&c.Context), "context", or("positions that the model can attend to", split.DefaultContext))
+	f.Var(countFlag(&c.Prefill), "prefill", "add chunks that read this many prompt tokens at once")
+
+	f.Var(countFlag(&c.Bits), "bits", or("bits for a weight: 2, 3, 4, 6, 8, or 16 for no palette", split.DefaultBits))
+	f.Var(countFlag(&c.GroupSize), "group-size", or("rows that share a table", split.DefaultGroupSize))
+	f.Var(rulesFlag(&c.Rules), "bits-for", "MATCH=BITS[/GROUP] for a class, name or pattern, such as head=6; repeatable")
+	f.BoolVar(&c.RowScales, "row-scales", false, "give each row a scale, as a mul after the conv")
+	f.Var(countFlag(&c.EmbeddingBits), "embedding-bits", or("bits for an embedding: 4, 5, 6 or 8", split.DefaultEmbeddingBits))
+	f.BoolVar(&c.Plain, "plain", false, "k-means alone, without reordering or rescaling weights for it")
+	f.BoolVar(&c.Calibrate, "calibrate", false, "tune the palettes on a built-in text; slower, and better")
+	f.Var(pathFlag("file", &c.CalibrationData), "calibration-data", "calibrate on plain text, or on JSON Lines of chats")
+	f.Var(sizeFlag(&c.Budget), "budget", "calibrate, and choose each matrix's bits so that the chunks' weights fit this size")
+
+	f.Var(countFlag(&c.MaxLayers), "max-layers", or("most layers in a chunk", split.DefaultMaxLayers))
+	f.Var(sizeFlag(&c.MaxChunkBytes), "max-chunk-size", or("most weights in a chunk", bytesize.Format(split.DefaultMaxChunkBytes)))
+	f.Var(countFlag(&c.Chunks), "chunks", "number of chunks (default 4, or the fewest that fit the limits)")
+	f.Var(cutsFlag(&c.Cuts), "cuts", "first layer of each chunk after the first, such as 8,15,25")
+
+	f.Var(countFlag(&c.Jobs), "jobs", "threads; they do not change the result (default: one for each core)")
+	f.BoolVar(&c.Force, "force", false, "replace the bundle at the output")
+	f.BoolVar(&c.verify, "verify", false, "then verify the bundle against the source")
+	jsonFlag(cmd, &c.asJSON)
+	completeFrom(cmd, "bits", "2", "3", "4", "6", "8", "16")
+	completeFrom(cmd, "embedding-bits", "4", "5", "6", "8")
+}
+
+func (a *app) convertCommand() *cobra.Command {
+	var flags convertFlags
+	cmd := &cobra.Command{
+		Use:   "convert SOURCE -o BUNDLE",
+		Short: "Convert a checkpoint to a bundle of Core ML chunks",
+		Long: `Convert reads a checkpoint, palettizes its weights and writes a bundle. SOURCE is
+a folder, a .safetensors file, or a Hub id such as owner/name[@revision].
+
+The bundle appears whole or not at all. If it is already the result of this
+source, these options and this version, convert leaves it as it is.`,
+		Example: `  anesplit convert google/gemma-4-E2B-it -o e2b --verify
+  anesplit convert ./checkpoint -o out --prefill 512 --max-layers 8
+  anesplit convert ./base --lora ./adapter -o out --calibrate --bits-for head=6`,
+		Args: oneArgument("SOURCE"),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.convert(cmd.Context(), args[0], flags) },
+	}
+	flags.register(cmd)
+	cobra.CheckErr(cmd.MarkFlagRequired("output"))
+	return cmd
+}
+
+// conversion is convert's JSON result.
+type conversion struct {
+	Bundle  string  `json:"bundle"`
+	Seconds float64 `json:"seconds"`
+	*split.Result
+	Verification *verify.Result `json:"verification,omitempty"`
+}
+
+func (a *app) convert(ctx context.Context, source string, flags convertFlags) error {
+	dir, err := a.fetchSource(ctx, source, func(headers string) error {
+		_, err := split.Plan(headers, flags.Options)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	flags.Progress = a.progress()
+	start := time.Now()
+	result, err := split.Convert(ctx, dir, flags.output, flags.Options)
+	if err != nil {
+		return err
+	}
+	done := conversion{Bundle: flags.output, Seconds: time.Since(start).Seconds(), Result: result}
+	a.warnAll(result.Warnings)
+	if !flags.asJSON {
+		if err := a.printConversion(done); err != nil {
+			return err
+		}
+	}
+	if flags.verify {
+		done.Verification, err = a.verifyBundle(ctx, flags.output, verify.Options{Source: dir, LoRA: flags.LoRA, Jobs: flags.Jobs})
+		if err != nil {
+			return err
+		}
+	}
+	switch {
+	case flags.asJSON:
+		err = a.printJSON(done)
+	case flags.verify:
+		fmt.Fprintln(a.stdout)
+		err = a.printVerification(a.stdout, done.Verification)
+	}
+	if err != nil || !flags.verify {
+		return err
+	}
+	return verdict(done.Verification)
+}
+
+func (a *app) printConversion(c conversion) error {
+	a.endProgress()
+	if c.UpToDate {
+		fmt.Fprintf(a.stdout, "%s is up to date: it is already the result of this source, these options and this version.\n\n", termtext.Line(c.Bundle))
+	} else {
+		fmt.Fprintf(a.stdout, "Wrote %s in %.1f s.\n\n", termtext.Line(c.Bundle), c.Seconds)
+	}
+	return printLayout(a.stdout, &c.Layout)
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/bytesize"
+	"github.com/anesplit/anesplit/split"
+)
+
+func (a *app) planCommand() *cobra.Command {
+	var flags convertFlags
+	cmd := &cobra.Command{
+		Use:   "plan SOURCE",
+		Short: "Show the bundle that convert would write, from the headers alone",
+		Long: `Plan shows each chunk's layers, ops and bytes, the K/V memory, the disk needed
+and the lint findings. It takes convert's options, reads no weights and writes
+nothing; for a Hub id it fetches only the headers.`,
+		Example: `  anesplit plan google/gemma-4-E2B-it
+  anesplit plan ./checkpoint --max-layers 8 --prefill 512 --json`,
+		Args: oneArgument("SOURCE"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var layout *split.Layout
+			err := a.peekSource(cmd.Context(), args[0], func(dir string) (err error) {
+				layout, err = split.Plan(dir, flags.Options)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			a.warnAll(layout.Warnings)
+			if flags.asJSON {
+				err = a.printJSON(layout)
+			} else {
+				err = printLayout(a.stdout, layout)
+			}
+			if err == nil && slices.ContainsFunc(layout.Lint, func(f split.Finding) bool { return f.Severity == "error" }) {
+				err = badinput.Errorf("convert would refuse this plan for its lint errors; see docs/lint.md")
+			}
+			return err
+		},
+	}
+	flags.register(cmd)
+	// These change nothing here, but a convert command line should work as it is.
+	for _, name := range []string{"output", "force", "verify", "jobs"} {
+		cmd.Flags().Lookup(name).Hidden = true
+	}
+	return cmd
+}
+
+func (a *app) warnAll(warnings []string) {
+	for _, warning := range warnings {
+		a.warn(warning)
+	}
+}
+
+func printLayout(w io.Writer, layout *split.Layout) error {
+	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "chunk\tlayers\tops\tsize")
+	for _, c := range slices.Concat(layout.Chunks, layout.Prefill) {
+		size := bytesize.Format(c.Bytes)
+		if c.WeightsOf != "" {
+			size = fmt.Sprintf("%s, and %s's weights", bytesize.Format(c.Bytes-c.WeightBytes), c.WeightsOf)
+		}
+		fmt.Fprintf(table, "%s\t%d-%d (%d)\t%d\t%s\n", c.Name, c.Layers[0], c.Layers[1]-1, c.Layers[1]-c.Layers[0], c.Ops, size)
+	}
+	fmt.Fprintf(table, "\n%s on disk; %s of K/V caches at context %d\n", bytesize.Format(layout.DiskBytes), bytesize.Format(layout.KVBytes), layout.Context)
+	if layout.SwiftLoads {
+		fmt.Fprintln(table, "CoreML-LLM's Swift package can load this bundle, once it is compiled.")
+	} else {
+		fmt.Fprintf(table, "CoreML-LLM's Swift package cannot load this bundle: %s.\n", layout.SwiftObstacle)
+	}
+	printFindings(table, layout.Lint)
+	return table.Flush()
+}
+
+// printFindings gives each rule one line, since chunks tend to break the same ones.
+func printFindings(w io.Writer, findings []split.Finding) {
+	var rules []string
+	for i, f := range findings {
+		if slices.Contains(rules, f.Rule) {
+			continue
+		}
+		rules = append(rules, f.Rule)
+		total := 0
+		for _, other := range findings[i:] {
+			if other.Rule == f.Rule {
+				total += other.Count
+			}
+		}
+		more := ""
+		if total > 1 {
+			more = fmt.Sprintf(" (and %d more)", total-1)
+		}
+		fmt.Fprintf(w, "lint %s %s: %s: %s%s\n", f.Severity, f.Rule, f.Chunk, f.Message, more)
+	}
+}
