@@ -4,6 +4,9 @@ schema           write the descriptors of the model format, as a FileDescriptorS
 load PACKAGE...  load each package, inferring its types again, and print them as JSON
 """
 
+# Neither coremltools nor protobuf ships type annotations.
+# mypy: disable-error-code="import-untyped"
+
 import json
 import sys
 from pathlib import Path
