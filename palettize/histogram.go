@@ -115,21 +115,7 @@ func (h *histogram) quick(p *points, g *group, bits int, importance []float64) (
 	return h.collectTallies(p, r, r.reach(peak)), nil
 }
 
-func tally(tallies *[bins]uint64, keys []uint32) {
-	_ = tallies[0]
-	// Loading keys ahead of the stores, which might alias them, nearly doubles the speed.
-	for ; len(keys) >= 8; keys = keys[8:] {
-		a, b, c, d := uint64(keys[0]), uint64(keys[1]), uint64(keys[2]), uint64(keys[3])
-		e, f, g, h := uint64(keys[4]), uint64(keys[5]), uint64(keys[6]), uint64(keys[7])
-		tallies[a>>16] += tallyUnit + a
-		tallies[b>>16] += tallyUnit + b
-		tallies[c>>16] += tallyUnit + c
-		tallies[d>>16] += tallyUnit + d
-		tallies[e>>16] += tallyUnit + e
-		tallies[f>>16] += tallyUnit + f
-		tallies[g>>16] += tallyUnit + g
-		tallies[h>>16] += tallyUnit + h
-	}
+func tallyGo(tallies *[bins]uint64, keys []uint32) {
 	for _, key := range keys {
 		tallies[key>>16] += tallyUnit + uint64(key)
 	}

@@ -9,6 +9,11 @@ func findKeys(dst []uint32, values []float32, r ruler) uint32 {
 	return max(peak, keysGo(dst[done:], values[done:], r))
 }
 
+// tally adds each key to its bin.
+func tally(tallies *[bins]uint64, keys []uint32) {
+	tallyGo(tallies, keys[tallyFast(tallies, keys):])
+}
+
 // find writes the index of each value's nearest entry.
 func (n *nearest) find(dst []uint8, values []float32) {
 	done := 0

@@ -60,6 +60,40 @@ loop:
 	VZEROUPPER
 	RET
 
+#define TALLY(key) \
+	LEAQ (DX)(key*1), AX \
+	SHRL $16, key        \
+	ADDQ AX, (DI)(key*8)
+
+// func tallyUnrolled(tallies *[bins]uint64, keys *uint32, n int, unit uint64)
+TEXT ·tallyUnrolled(SB), NOSPLIT, $0-32
+	MOVQ tallies+0(FP), DI
+	MOVQ keys+8(FP), SI
+	MOVQ n+16(FP), CX
+	MOVQ unit+24(FP), DX
+
+loop:
+	MOVL (SI), BX
+	MOVL 4(SI), R8
+	MOVL 8(SI), R9
+	MOVL 12(SI), R10
+	MOVL 16(SI), R11
+	MOVL 20(SI), R12
+	MOVL 24(SI), R13
+	MOVL 28(SI), R15
+	TALLY(BX)
+	TALLY(R8)
+	TALLY(R9)
+	TALLY(R10)
+	TALLY(R11)
+	TALLY(R12)
+	TALLY(R13)
+	TALLY(R15)
+	ADDQ $32, SI
+	SUBQ $8, CX
+	JNZ  loop
+	RET
+
 // DESCEND takes one step down the tree: index = 2*index + (Y4 > level[index]).
 #define DESCEND(level, index) \
 	VPERMPS level, index, Y5  \

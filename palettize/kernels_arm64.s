@@ -61,6 +61,38 @@ loop:
 	MOVW  R3, peak+32(FP)
 	RET
 
+#define TALLY(key) \
+	LSR  $16, key, R12;    \
+	ADD  R3, key;          \
+	MOVD (R0)(R12<<3), R13; \
+	ADD  key, R13;         \
+	MOVD R13, (R0)(R12<<3)
+
+// func tallyUnrolled(tallies *[bins]uint64, keys *uint32, n int, unit uint64)
+TEXT ·tallyUnrolled(SB), NOSPLIT, $0-32
+	MOVD tallies+0(FP), R0
+	MOVD keys+8(FP), R1
+	MOVD n+16(FP), R2
+	MOVD unit+24(FP), R3
+
+loop:
+	LDPW (R1), (R4, R5)
+	LDPW 8(R1), (R6, R7)
+	LDPW 16(R1), (R8, R9)
+	LDPW 24(R1), (R10, R11)
+	TALLY(R4)
+	TALLY(R5)
+	TALLY(R6)
+	TALLY(R7)
+	TALLY(R8)
+	TALLY(R9)
+	TALLY(R10)
+	TALLY(R11)
+	ADD  $32, R1
+	SUBS $8, R2
+	BNE  loop
+	RET
+
 // DESCEND takes one step down the tree, given the limits in V24. Every byte of a
 // lane holds the lane's index, so that ADDRESS can make it an operand of VTBL.
 #define DESCEND(n, index) \

@@ -4,6 +4,8 @@ package palettize
 
 func keysFast([]uint32, []float32, ruler) (done int, peak uint32) { return 0, 0 }
 
+func tallyFast(*[bins]uint64, []uint32) (done int) { return 0 }
+
 func nearestFast([]uint8, []float32, *[16]float32) (done int) { return 0 }
 
 func packFast([]byte, []uint8, int) (done int) { return 0 }

@@ -26,6 +26,13 @@ func keysFast(dst []uint32, values []float32, r ruler) (done int, peak uint32) {
 	return done, peak
 }
 
+func tallyFast(tallies *[bins]uint64, keys []uint32) (done int) {
+	if done = whole(len(keys), 8); done > 0 {
+		tallyUnrolled(tallies, &keys[0], done, tallyUnit)
+	}
+	return done
+}
+
 func nearestFast(dst []uint8, values []float32, tree *[16]float32) (done int) {
 	if done = whole(len(values), 32); done > 0 {
 		nearestSIMD(&dst[0], &values[0], done, tree)
@@ -66,6 +73,12 @@ func roundGroupsFast(dst []uint8, values, factors []float32, zero int32) (done i
 
 //go:noescape
 func keysSIMD(dst *uint32, values *float32, n int, knee float32, shift uint32) (peak uint32)
+
+// tallyUnrolled is scalar. It loads keys ahead of the stores, which the CPU cannot
+// know are elsewhere, and takes half the instructions of compiled code.
+//
+//go:noescape
+func tallyUnrolled(tallies *[bins]uint64, keys *uint32, n int, unit uint64)
 
 //go:noescape
 func nearestSIMD(dst *uint8, values *float32, n int, tree *[16]float32)

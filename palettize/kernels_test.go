@@ -27,6 +27,17 @@ func TestKeysMatchTheirGoTwin(t *testing.T) {
 	})
 }
 
+func TestTallyMatchesItsGoTwin(t *testing.T) {
+	got, want := new([bins]uint64), new([bins]uint64)
+	rapid.Check(t, func(t *rapid.T) {
+		keys := rapid.SliceOfN(rapid.Uint32(), 9, 100).Draw(t, "keys")
+		tally(got, keys)
+		if tallyGo(want, keys); *got != *want {
+			t.Fatal("the tallies differ")
+		}
+	})
+}
+
 func TestNearestMatchesItsGoTwin(t *testing.T) {
 	n := new(nearest)
 	rapid.Check(t, func(t *rapid.T) {
