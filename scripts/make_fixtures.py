@@ -229,11 +229,16 @@ def gain_offset(model: Any) -> float:
     return 1.0 if model.config.model_type == "gemma3_text" else 0.0
 
 
+def exact_in_int8(rows: torch.Tensor) -> torch.Tensor:
+    """Put rows on the grid of a bundle's embeddings, so that storing loses nothing."""
+    return (127 * rows / rows.abs().amax(-1, keepdim=True)).round() / 512
+
+
 def randomize(model: Any) -> None:
     """Draw weights that keep activations near 1 and attention far from uniform."""
     for name, w in model.state_dict().items():
-        if "embed_tokens" in name:
-            w.normal_(std=0.06)
+        if "embed_tokens" in name or name == "lm_head.weight":
+            w.copy_(exact_in_int8(w.normal_()))
         elif w.ndim == 2:
             w.normal_(std=w.shape[1] ** -0.5)
         elif name.endswith("layer_scalar"):

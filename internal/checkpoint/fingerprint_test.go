@@ -20,8 +20,8 @@ func TestFingerprintsAreStable(t *testing.T) {
 	for _, c := range []struct{ model, adapter, want string }{
 		{"tiny-e2b", "", "xxh3:209350e8938e3be1036a6a353da8646d"},
 		{"tiny-e2b", "tiny-e2b-lora", "xxh3:cd62685e67ec20047bd50ae993ba5841"},
-		{"tiny-llama", "tiny-llama-lora", "xxh3:4bdefc969a3658cb6c98ddfbee438475"},
-		{"tiny-gemma3", "", "xxh3:c7d75643eba46f17ea45c15b3ab44d0e"},
+		{"tiny-llama", "tiny-llama-lora", "xxh3:f49b2c751da83865c07d97f6e6ee15b8"},
+		{"tiny-gemma3", "", "xxh3:ccf263d86cc8bccfaa5e83e67bbf544a"},
 	} {
 		var opts Options
 		if c.adapter != "" {
