@@ -82,7 +82,7 @@ func (c *CoreML) Compile(ctx context.Context, dir string, report progress.Func) 
 		dest := b.Path(chunk.Compiled())
 		worked, err := pkg.CompileTo(ctx, dest, c.compile)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", chunk.Name, err)
+			return nil, fmt.Errorf("%s: %w", chunk.Name, blameDamage(b, &chunk, err))
 		}
 		results = append(results, CompiledChunk{chunk.Name, dest, !worked})
 	}

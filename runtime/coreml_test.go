@@ -13,6 +13,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/bridge"
 	"github.com/anesplit/anesplit/internal/bridge/bridgetest"
+	"github.com/anesplit/anesplit/mil/mlpackage"
 	"github.com/anesplit/anesplit/runtime"
 	"github.com/anesplit/anesplit/split"
 )
@@ -124,6 +125,16 @@ func TestCoreMLErrorsNameTheChunkAndWhatToTry(t *testing.T) {
 	}
 }
 
+func TestCutOffPackageIsBadInputOnCoreMLToo(t *testing.T) {
+	bridgetest.Install(t, interpreter(), bridgetest.Options{})
+	dir := editable(t, small(t))
+	must(t, os.Truncate(filepath.Join(dir, "chunk2of2.mlpackage", mlpackage.WeightPath), 200))
+	_, err := runtime.Open(t.Context(), dir, runtime.Options{})
+	if !errors.Is(err, fs.ErrInvalid) || !strings.Contains(err.Error(), "weight.bin has 200 bytes, but the manifest says") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestModelRecoversFromAFailedPrediction(t *testing.T) {
 	mac := bridgetest.Install(t, interpreter(), bridgetest.Options{})
 	m, ids := onMac(t, small(t)), []int{2, 3, 4}
@@ -175,6 +186,16 @@ func TestEachPackageIsCompiledOnce(t *testing.T) {
 	must(t, os.RemoveAll(filepath.Join(dir, "chunk1of2.mlpackage")))
 	if got := opens(dir, 5); got != beside {
 		t.Errorf("with no package, loaded %s", got)
+	}
+}
+
+func TestCompileCoversEveryPackageOfAnotherToolsBundle(t *testing.T) {
+	bridgetest.Install(t, interpreter(), bridgetest.Options{})
+	dir := editable(t, dense(t, "tiny-e2b"))
+	must(t, os.Remove(filepath.Join(dir, "manifest.json")))
+	chunks, err := coreML(t, runtime.CoreMLOptions{}).Compile(t.Context(), dir, nil)
+	if err != nil || len(chunks) != 8 || chunks[7].Name != "prefill_chunk4" {
+		t.Errorf("got %+v, %v", chunks, err)
 	}
 }
 

@@ -10,10 +10,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/bundle"
-	"github.com/anesplit/anesplit/internal/textfile"
 )
-
-const remedy = "copy the bundle again, or convert the model again"
 
 // A value is a tensor that the host holds: an input that it writes, a chunk's output, or a cache.
 type value struct {
@@ -70,32 +67,11 @@ func (p *pipeline) allocate(v *value) (err error) {
 	return err
 }
 
-func chunkFile(b *bundle.Bundle, c *bundle.Chunk) (ChunkFile, error) {
-	file := ChunkFile{Name: c.Name}
-	if path := b.Path(c.Package()); textfile.Exists(path) {
-		file.Package = path
-	}
-	if path := b.Path(c.Compiled()); textfile.Exists(path) {
-		file.Compiled = path
-	}
-	if file.Package == "" && file.Compiled == "" {
-		return file, badinput.Errorf("%s is missing; %s", b.Path(c.Package()), remedy)
-	}
-	return file, nil
-}
-
 // add loads a chunk and wires it after the others.
 func (p *pipeline) add(ctx context.Context, spec bundle.Chunk) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	file, err := chunkFile(p.bundle, &spec)
+	chunk, err := loadChunk(ctx, p.backend, p.bundle, &spec)
 	if err != nil {
 		return err
-	}
-	chunk, err := p.backend.Load(ctx, file)
-	if err != nil {
-		return fmt.Errorf("%s: %w", spec.Name, err)
 	}
 	s := &stage{name: spec.Name, chunk: chunk}
 	s.in, s.out = make([]Buffer, len(chunk.Inputs())), make([]Buffer, len(chunk.Outputs()))
