@@ -23,7 +23,12 @@ const (
 	// Columns are not scaled beyond this root mean square, which is far inside fp16.
 	maxColumnRMS = 16
 
-	sampledDownRows = 576
+	// Reading a large MLP twice would slow conversion, so it gets a glance first.
+	// A glance can miss the lone neurons behind massive activations, which are
+	// mostly near the model's ends: those layers are always read in full.
+	largeMLP  = 1 << 22
+	endLayers = 2
+
 	sampledHeadRows = 8192
 )
 
@@ -38,7 +43,7 @@ func Gains(ctx context.Context, spec *arch.Spec, w Weights, set *transform.Set, 
 	if set.Rules[arch.Head].Cols.Scale != 0 {
 		group.Go(func() error { return tuneHead(spec, w, set, opts.Format(arch.Head)) })
 	}
-	for _, layer := range spec.Layers {
+	for l, layer := range spec.Layers {
 		if set.Rules[layer.Down].Cols.Scale == 0 {
 			continue
 		}
@@ -46,7 +51,10 @@ func Gains(ctx context.Context, spec *arch.Spec, w Weights, set *transform.Set, 
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			return tuneMLP(spec.Hidden, layer, w, set, opts)
+			if spec.Hidden*layer.MLPWidth >= largeMLP && min(l, len(spec.Layers)-1-l) >= endLayers {
+				return tuneMLP(spec.Hidden, layer, w, set, opts, glance, thorough)
+			}
+			return tuneMLP(spec.Hidden, layer, w, set, opts, thorough)
 		})
 	}
 	return group.Wait()

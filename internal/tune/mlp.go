@@ -22,55 +22,90 @@ type neurons struct {
 	gateFormat, upFormat, downFormat Format
 }
 
+// A sampling says how much of an MLP is read.
+type sampling struct {
+	thinning int // one neuron in so many
+	downRows int
+}
+
+var (
+	thorough = sampling{thinning: 1, downRows: 576}
+	glance   = sampling{thinning: 16, downRows: 96}
+)
+
 // tuneMLP enlarges the Down columns of important neurons, and orders neurons so
-// that rows of similar size share a table.
-func tuneMLP(hidden int, layer arch.Layer, w Weights, set *transform.Set, opts Options) error {
+// that rows of similar size share a table. It goes on to each of the samplings
+// only if the one before promises a gain.
+func tuneMLP(hidden int, layer arch.Layer, w Weights, set *transform.Set, opts Options, samplings ...sampling) error {
 	for _, t := range []arch.Tensor{{Name: layer.Gate, Cols: hidden}, {Name: layer.Up, Cols: hidden}, {Name: layer.Down, Cols: layer.MLPWidth}} {
 		if exact, err := lossless(w, t.Name, t.Cols, opts.Format(t.Name)); exact || err != nil {
 			return err
 		}
 	}
-	n, err := measureNeurons(hidden, layer, w)
-	if err != nil || !usable(n.gate, n.up, n.down, n.importance) {
-		return err
-	}
-	n.gateFormat, n.upFormat, n.downFormat = opts.Format(layer.Gate), opts.Format(layer.Up), opts.Format(layer.Down)
-
-	axis := set.Rules[layer.Down].Cols
-	storedOrder, storedScale := set.Orders[axis.Order-1], set.Scales[axis.Scale-1]
-	ones := slices.Clone(storedScale)
-	limit := worthwhile * n.estimate(storedOrder, ones)
-	for _, scale := range [][]float32{ones, n.scales()} {
-		order := n.order(scale)
-		if estimate := n.estimate(order, scale); estimate <= limit {
-			limit = estimate
-			for to, from := range order {
-				storedOrder[to], storedScale[to] = from, scale[from]
-			}
+	var order []uint32
+	var scale []float32
+	for _, sample := range samplings {
+		n, err := measureNeurons(hidden, layer, w, sample)
+		if err != nil || !usable(n.gate, n.up, n.down, n.importance) {
+			return err
 		}
+		n.gateFormat, n.upFormat, n.downFormat = opts.Format(layer.Gate), opts.Format(layer.Up), opts.Format(layer.Down)
+		if order, scale = n.best(); order == nil {
+			return nil
+		}
+	}
+	axis := set.Rules[layer.Down].Cols
+	for to, from := range order {
+		set.Orders[axis.Order-1][to], set.Scales[axis.Scale-1][to] = from, scale[from]
 	}
 	return nil
 }
 
-func measureNeurons(hidden int, layer arch.Layer, w Weights) (*neurons, error) {
+func measureNeurons(hidden int, layer arch.Layer, w Weights, sample sampling) (*neurons, error) {
 	inputPower := make([]float32, hidden)
 	if err := w.Rows(layer.PreMLPNorm, 0, 1, inputPower); err != nil {
 		return nil, err
 	}
 	kernel.Mul(inputPower, inputPower, inputPower)
-	gate, gateOutput, err := rowPowers(w, layer.Gate, layer.MLPWidth, inputPower)
+	gate, gateOutput, err := rowPowers(w, layer.Gate, layer.MLPWidth, sample.thinning, inputPower)
 	if err != nil {
 		return nil, err
 	}
-	up, importance, err := rowPowers(w, layer.Up, layer.MLPWidth, inputPower)
+	up, importance, err := rowPowers(w, layer.Up, layer.MLPWidth, sample.thinning, inputPower)
 	if err != nil {
 		return nil, err
 	}
+	columns, err := columnPowers(w, layer.Down, hidden, layer.MLPWidth, sample.downRows)
+	if err != nil {
+		return nil, err
+	}
+	down := make([]float64, len(importance))
 	for i := range importance {
 		importance[i] *= gateOutput[i]
+		down[i] = columns[i/run*run*sample.thinning+i%run]
 	}
-	down, err := columnPowers(w, layer.Down, hidden, layer.MLPWidth, sampledDownRows)
-	return &neurons{gate: gate, up: up, down: down, importance: importance}, err
+	return &neurons{gate: gate, up: up, down: down, importance: importance}, nil
+}
+
+// best returns the order and scales with the lowest estimate, or nil if none is worthwhile.
+func (n *neurons) best() (order []uint32, scale []float32) {
+	ones := slices.Repeat([]float32{1}, len(n.down))
+	limit := worthwhile * n.estimate(n.unordered(), ones)
+	for _, candidate := range [][]float32{ones, n.scales()} {
+		sorted := n.order(candidate)
+		if estimate := n.estimate(sorted, candidate); estimate <= limit {
+			limit, order, scale = estimate, sorted, candidate
+		}
+	}
+	return order, scale
+}
+
+func (n *neurons) unordered() []uint32 {
+	order := make([]uint32, len(n.down))
+	for i := range order {
+		order[i] = uint32(i)
+	}
+	return order
 }
 
 // scales returns the factors for Down's columns that minimize Down's part of the
@@ -100,10 +135,7 @@ func (n *neurons) scaledUp(scale []float32) []float64 {
 // order must serve both Gate and Up. It sorts by Gate, cuts the result into
 // about as many strips as each has groups, and sorts each strip by Up.
 func (n *neurons) order(scale []float32) []uint32 {
-	order := make([]uint32, len(scale))
-	for i := range order {
-		order[i] = uint32(i)
-	}
+	order := n.unordered()
 	sortBy := func(part []uint32, key []float64) {
 		slices.SortFunc(part, func(a, b uint32) int { return cmp.Or(cmp.Compare(key[a], key[b]), cmp.Compare(a, b)) })
 	}

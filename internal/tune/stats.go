@@ -7,18 +7,16 @@ import (
 	"github.com/anesplit/anesplit/internal/kernel"
 )
 
-// blockValues is how many weights are read at a time: few enough to stay in cache.
-const blockValues = 1 << 16
+// run is how many neighbouring rows are read at a time.
+const run = 8
 
-// rowPowers returns the mean square of each row, plain and after weighting the
-// squares by column.
-func rowPowers(w Weights, name string, rows int, colWeights []float32) (plain, weighted []float64, err error) {
+// rowPowers returns the mean square of rows, plain and after weighting the
+// squares by column. It takes one run of rows in every thinning.
+func rowPowers(w Weights, name string, rows, thinning int, colWeights []float32) (plain, weighted []float64, err error) {
 	cols := len(colWeights)
-	step := max(1, blockValues/cols)
-	block, scratch := make([]float32, step*cols), make([]float32, cols)
-	plain, weighted = make([]float64, rows), make([]float64, rows)
-	for first := 0; first < rows; first += step {
-		count := min(step, rows-first)
+	block, scratch := make([]float32, run*cols), make([]float32, cols)
+	for first := 0; first < rows; first += run * thinning {
+		count := min(run, rows-first)
 		if err := w.Rows(name, first, count, block[:count*cols]); err != nil {
 			return nil, nil, err
 		}
@@ -26,7 +24,7 @@ func rowPowers(w Weights, name string, rows int, colWeights []float32) (plain, w
 			row := block[i*cols : (i+1)*cols]
 			kernel.Mul(row, row, row)
 			kernel.Mul(scratch, row, colWeights)
-			plain[first+i], weighted[first+i] = foldSum(row)/float64(cols), foldSum(scratch)/float64(cols)
+			plain, weighted = append(plain, foldSum(row)/float64(cols)), append(weighted, foldSum(scratch)/float64(cols))
 		}
 	}
 	return plain, weighted, nil
@@ -50,7 +48,6 @@ func foldSum(x []float32) float64 {
 // columnPowers returns the mean square of each column, over at most limit rows
 // taken in evenly spaced runs.
 func columnPowers(w Weights, name string, rows, cols, limit int) ([]float64, error) {
-	const run = 8
 	block, sums := make([]float32, run*cols), make([]float32, cols)
 	stride, seen := run*((rows+limit-1)/limit), 0
 	for first := 0; first < rows; first += stride {
