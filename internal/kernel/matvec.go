@@ -7,8 +7,8 @@ const nibbleBlock = 64
 // rows. Those stay in the cache from one vector to the next.
 type matVec struct {
 	w        Weights
-	y        Matrix
-	x        []float32 // [n, Cols], aligned, in the order that the kernel wants
+	y, given Matrix
+	x        []float32 // given [n, Cols], aligned and in the order that the kernel wants
 	results  []float32 // [n, Rows], if y's rows are not contiguous
 	taskRows int
 }
@@ -17,11 +17,8 @@ var matVecs pool[matVec]
 
 func (w *Weights) eachVector(threads int, y, x Matrix) {
 	m := matVecs.get()
-	m.w, m.y, m.x = *w, y, resize(m.x, x.Rows*x.Cols)
-	Copy(Dense(m.x, x.Rows, x.Cols), x)
-	if w.byNibbles() && level != plain {
-		shuffleForNibbles(m.x)
-	}
+	m.w, m.y, m.given, m.x = *w, y, x, resize(m.x, x.Rows*x.Cols)
+	run(threads, ceilDiv(x.Rows, lanes), (*arranging)(m))
 	if y.ColStride != 1 {
 		m.results = resize(m.results, y.Rows*y.Cols)
 		m.y = Dense(m.results, y.Rows, y.Cols)
@@ -38,9 +35,22 @@ func (w *Weights) eachVector(threads int, y, x Matrix) {
 	matVecs.put(m)
 }
 
+// arranging fills x, by tasks of lanes vectors.
+type arranging matVec
+
+func (m *arranging) do(_, task int) {
+	first, cols := task*lanes, m.given.Cols
+	count := min(lanes, m.given.Rows-first)
+	x := m.x[first*cols:][:count*cols]
+	Copy(Dense(x, count, cols), m.given.Block(first, 0, count, cols))
+	if m.w.byNibbles() && level != plain {
+		shuffleForNibbles(x)
+	}
+}
+
 func (m *matVec) do(_, task int) {
 	w, first := &m.w, task*m.taskRows
-	for i := range m.y.Rows {
+	for i := m.doQuads(first); i < m.y.Rows; i++ {
 		y, x := m.y.Row(i)[first:min(first+m.taskRows, w.Rows)], m.x[i*w.Cols:][:w.Cols]
 		switch {
 		case w.Bits == 16:

@@ -91,7 +91,7 @@ func decompress(w *Weights) Matrix {
 }
 
 func TestWeights(t *testing.T) {
-	shapes := [][3]int{{1, 1, 1}, {3, 0, 1}, {9, 13, 3}, {10, 64, 1}, {12, 201, 4}, {21, 576, 7}, {70, 40, 35}, {3, 4224, 2}}
+	shapes := [][3]int{{1, 1, 1}, {3, 0, 1}, {9, 13, 3}, {10, 64, 1}, {12, 201, 4}, {21, 576, 7}, {70, 40, 35}, {3, 4224, 2}, {44, 128, 12}, {36, 1040, 4}}
 	eachLevel(t, func(t *testing.T, r *rand.Rand) {
 		for _, bits := range []int{1, 2, 3, 4, 6, 8, 16} {
 			for _, s := range shapes {
@@ -109,10 +109,12 @@ func TestWeights(t *testing.T) {
 				w.MatVec(0, y, x)
 				checkProduct(t, Dense(y, w.Rows, 1), dense, Dense(x, w.Cols, 1), 1, nil)
 
-				for _, n := range []int{2, w.minBatch() - 1, w.minBatch()} {
+				for _, n := range []int{2, w.minBatch() - 1, w.minBatch(), pick(r, maxQuadVectors, slabVectors+quad+1)} {
 					in, out := randomMatrix(t, r, n, w.Cols), randomMatrix(t, r, n, w.Rows)
+					before := clone(out)
 					w.MatMul(0, out, in)
 					checkProduct(t, out, in, dense.T(), 1, nil)
+					checkOnlyViewChanged(t, out, before)
 				}
 			}
 		}
@@ -188,8 +190,8 @@ func TestResultsDoNotDependOnThreads(t *testing.T) {
 		check(wide, x.T(), func(threads int, c Matrix) { Gemm(threads, c, wide, x.T(), 1, false) })
 		check(x, wide.T(), func(threads int, c Matrix) { DotRows(threads, c, x, cache) })
 		check(p, wide, func(threads int, c Matrix) { AxpyRows(threads, c, p, cache) })
-		for _, bits := range []int{4, 6, 16} {
-			w := randomWeights(t, r, rows, cols, bits, 25)
+		for _, format := range [][2]int{{4, 25}, {4, 20}, {6, 25}, {16, 1}} {
+			w := randomWeights(t, r, rows, cols, format[0], format[1])
 			dense := decompress(w).T()
 			check(x.Block(0, 0, 1, cols), dense, func(threads int, c Matrix) { w.MatVec(threads, c.Data, x.Data) })
 			check(x, dense, func(threads int, c Matrix) { w.MatMul(threads, c, x) })

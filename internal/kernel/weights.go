@@ -70,9 +70,17 @@ func (w *Weights) MatMul(threads int, y, x Matrix) {
 	if y.Rows != x.Rows || y.Cols != w.Rows || x.Cols != w.Cols {
 		panic(shapeMismatch)
 	}
-	if x.Rows >= w.minBatch() || min(x.Rows, w.Rows, w.Cols) == 0 {
+	switch n, empty := x.Rows, min(x.Rows, w.Rows, w.Cols) == 0; {
+	case !empty && w.byNibbleQuads(): // faster than a GEMM for any n
+		for i := 0; i < n; i += slabVectors {
+			count := min(slabVectors, n-i)
+			w.eachVector(threads, y.Block(i, 0, count, y.Cols), x.Block(i, 0, count, x.Cols))
+		}
+	case !empty && w.byQuads(n):
+		w.eachQuad(threads, y, x)
+	case empty || n >= w.minBatch():
 		multiply(threads, y, operand{Matrix: x}, w.operand().transposed(), 1, false)
-	} else {
+	default:
 		w.eachVector(threads, y, x)
 	}
 }
