@@ -85,6 +85,12 @@ func (c *compiler) overBlocks(threads int, shape []int, block int, do blockFunc)
 	block = min(block, length)
 	perLine := ceilDiv(length, block)
 	blocks := elements(shape) / length * perLine
+	if blocks == 1 { // most steps of a decode chunk
+		return func() error {
+			do(&workers[0], 0, 0, length)
+			return nil
+		}
+	}
 	perTask := ceilDiv(taskSize, block)
 	return parallel(threads, ceilDiv(blocks, perTask), func(worker, task int) {
 		first := task * perTask

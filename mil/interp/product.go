@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/mil"
 )
 
 // projection multiplies each row of x [..., Cols] by weights that stay packed.
@@ -16,17 +17,19 @@ func (r projection) emit(c *compiler, n *node) view {
 	x, dst := c.operand(n, 0), c.scratch(c.shape(n), false)
 	count := elements(x.shape) / w.Cols
 	x = c.asRows(c.reshape(x, []int{count, w.Cols}), false)
+	round := c.rounding(dst, n.dtype)
 	c.add(step{writes: dst, reads: []view{x}, run: func() error {
-		y := dst.floats(0)[:count*w.Rows]
-		if count == 1 {
-			w.MatVec(threads, y, x.floats(0)[:w.Cols])
-		} else {
-			w.MatMul(threads, kernel.Dense(y, count, w.Rows), x.matrix(0))
-		}
-		roundTo(n.dtype, y)
-		return nil
+		w.MatMul(threads, kernel.Dense(dst.floats(0), count, w.Rows), x.matrix(0))
+		return round()
 	}})
 	return dst
+}
+
+// rounding returns a step that rounds a packed tensor in place.
+func (c *compiler) rounding(v view, dtype mil.DType) func() error {
+	return c.overBlocks(len(c.workers), []int{elements(v.shape)}, taskSize, func(_ *worker, _, position, count int) {
+		roundTo(dtype, v.floats(position)[:count])
+	})
 }
 
 // matrix returns entry i of a stack of matrices for which hasRows holds.
@@ -57,6 +60,7 @@ func (r matmul) emit(c *compiler, n *node) view {
 	dst, threads := c.scratch(c.shape(n), false), len(c.workers)
 	batch := dst.shape[:n.rank()-2]
 	x, y := c.asRows(c.operand(n, 0), false).stacked(batch), c.asRows(c.operand(n, 1), false).stacked(batch)
+	round := c.rounding(dst, n.dtype)
 	c.add(step{writes: dst, reads: []view{x, y}, run: func() error {
 		for i := range elements(batch) {
 			right := y.matrix(i)
@@ -65,8 +69,7 @@ func (r matmul) emit(c *compiler, n *node) view {
 			}
 			kernel.Gemm(threads, dst.matrix(i), x.matrix(i), right, 1, false)
 		}
-		roundTo(n.dtype, dst.floats(0)[:elements(dst.shape)])
-		return nil
+		return round()
 	}})
 	return dst
 }

@@ -190,7 +190,7 @@ func (v view) span() (low, high int) {
 // locate returns the distance from v's first element to entry i of its first
 // axes, counted in row-major order.
 func (v *view) locate(i, axes int) int {
-	if axes == 0 {
+	if i == 0 {
 		return 0
 	}
 	at := 0
