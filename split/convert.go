@@ -67,12 +67,20 @@ func Convert(ctx context.Context, source, dest string, opts Options) (result *Re
 	return convert(ctx, stage, bp, opts)
 }
 
+// reserve is a variable so that tests can have a small disk.
+var reserve = (*publish.Stage).Reserve
+
 func convert(ctx context.Context, stage *publish.Stage, bp *blueprint, opts Options) (*Result, error) {
 	layout, err := bp.layout()
 	if err != nil {
 		return nil, err
 	}
-	if err := stage.Reserve(layout.DiskBytes + max(0, opts.Budget-layout.weightBytes())); err != nil {
+	// Under a budget the size is not known yet; the writer asks again when it is.
+	needed := layout.DiskBytes
+	if opts.Budget != 0 {
+		needed -= max(0, layout.weightBytes()-opts.Budget)
+	}
+	if err := reserve(stage, needed); err != nil {
 		return nil, err
 	}
 	var quality *refined

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/anesplit/anesplit/internal/publish"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/progress"
 )
@@ -187,7 +188,9 @@ func TestFailingWriteHarmsNothing(t *testing.T) {
 
 func TestTooLittleDiskIsRefusedAtOnce(t *testing.T) {
 	source, dest, opts := replacing(t)
-	opts.Budget = 1 << 60
+	usual := reserve
+	defer func() { reserve = usual }()
+	reserve = func(stage *publish.Stage, size int64) error { return usual(stage, size<<40) }
 	opts.Progress = func(e progress.Event) { t.Errorf("work began: %v", e) }
 	wantRefusal(t, source, dest, opts, "too little disk")
 }

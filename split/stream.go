@@ -3,18 +3,12 @@ package split
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
-	"hash"
 	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/internal/kernel"
-	"github.com/anesplit/anesplit/internal/publish"
 	"github.com/anesplit/anesplit/progress"
 )
 
@@ -22,8 +16,12 @@ import (
 // tasks run in any order and the files come out the same.
 type task func(*worker) error
 
-// A worker is one goroutine's room for rows.
-type worker struct{ values []float32 }
+// A worker runs tasks, one after another.
+type worker struct {
+	values []float32
+	// rest, if the task sets it, only waits for the disk. It runs while the worker goes on.
+	rest func() error
+}
 
 func (w *worker) floats(n int) []float32 {
 	w.values = slices.Grow(w.values[:0], n)[:n]
@@ -53,13 +51,12 @@ func interleave(lists ...[]task) []task {
 
 const (
 	maxWorkers = 16 // more would only wait for the hash, and take memory
-	tasksAhead = 4  // for each worker
+	tasksAhead = 48 // enough for all of them, and to ride out a pause of the disk
 )
 
 // runTasks starts tasks in order, and none far ahead of the oldest that is still
 // running. That bounds the blocks that wait in memory for their turn to be hashed.
 func runTasks(ctx context.Context, jobs int, tasks []task) error {
-	workers := min(kernel.Threads(jobs), maxWorkers)
 	finished := make([]chan struct{}, len(tasks))
 	for i := range finished {
 		finished[i] = make(chan struct{})
@@ -70,7 +67,7 @@ func runTasks(ctx context.Context, jobs int, tasks []task) error {
 	next := func() int {
 		mu.Lock()
 		defer mu.Unlock()
-		if oldest := started - tasksAhead*workers; oldest >= 0 && started < len(tasks) {
+		if oldest := started - tasksAhead; oldest >= 0 && started < len(tasks) {
 			select {
 			case <-finished[oldest]:
 			case <-running.Done():
@@ -79,14 +76,22 @@ func runTasks(ctx context.Context, jobs int, tasks []task) error {
 		started++
 		return started - 1
 	}
-	for range workers {
+	for range min(kernel.Threads(jobs), maxWorkers) {
 		group.Go(func() error {
 			w := new(worker)
 			for i := next(); i < len(tasks) && running.Err() == nil; i = next() {
 				if err := tasks[i](w); err != nil {
 					return err
 				}
-				close(finished[i])
+				if rest := w.rest; rest != nil {
+					w.rest = nil
+					group.Go(func() error {
+						defer close(finished[i])
+						return rest()
+					})
+				} else {
+					close(finished[i])
+				}
 			}
 			return running.Err()
 		})
@@ -112,83 +117,4 @@ func (m *meter) add(n int64) {
 	defer m.mu.Unlock()
 	m.event.Done += n
 	m.report.Report(m.event)
-}
-
-// A block is data for one place in a file.
-type block struct {
-	data   []byte
-	pooled *[]byte // the buffer to recycle once data is hashed, if any
-}
-
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
-// newBlock returns size bytes of undefined content.
-func newBlock(size int) block {
-	buffer, _ := buffers.Get().(*[]byte)
-	*buffer = slices.Grow((*buffer)[:0], size)
-	return block{data: (*buffer)[:size], pooled: buffer}
-}
-
-// An output is a file of known size. Blocks go to the disk as they come, and
-// through the hash in order.
-type output struct {
-	name  string
-	size  int64
-	file  *publish.File
-	meter *meter
-
-	mu      sync.Mutex
-	waiting map[int64]block // by offset
-	hashed  int64
-	// The rest belongs to whoever has taken the block at offset hashed.
-	hash    hash.Hash
-	flushed int64
-}
-
-func newOutput(stage *publish.Stage, m *meter, name string, size int64) (*output, error) {
-	file, err := stage.Create(name)
-	if err != nil {
-		return nil, err
-	}
-	return &output{name: name, size: size, file: file, meter: m, waiting: map[int64]block{}, hash: sha256.New()}, nil
-}
-
-// put takes over a block, and hashes whatever it was the last piece missing for.
-func (o *output) put(offset int64, b block) error {
-	const writeBackBytes = 16 << 20
-	if len(b.data) == 0 {
-		return nil
-	}
-	if _, err := o.file.WriteAt(b.data, offset); err != nil {
-		return err
-	}
-	o.meter.add(int64(len(b.data)))
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.waiting[offset] = b
-	for b, ok := o.waiting[o.hashed]; ok; b, ok = o.waiting[o.hashed] {
-		delete(o.waiting, o.hashed)
-		end := o.hashed + int64(len(b.data))
-		o.mu.Unlock()
-		o.hash.Write(b.data)
-		if b.pooled != nil {
-			buffers.Put(b.pooled)
-		}
-		if whole := end - end%writeBackBytes; whole > o.flushed {
-			o.file.WriteBack(o.flushed, whole-o.flushed)
-			o.flushed = whole
-		}
-		o.mu.Lock()
-		o.hashed = end
-	}
-	return nil
-}
-
-// finish syncs and closes the file, which must have been filled without gap or overlap.
-func (o *output) finish() (bundle.File, error) {
-	if o.hashed != o.size || len(o.waiting) > 0 {
-		return bundle.File{}, fmt.Errorf("internal error: %s got %d bytes in sequence and %d blocks besides, but was planned at %d",
-			o.name, o.hashed, len(o.waiting), o.size)
-	}
-	return bundle.File{Size: o.size, SHA256: hex.EncodeToString(o.hash.Sum(nil))}, o.file.Close()
 }

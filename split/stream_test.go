@@ -16,7 +16,7 @@ func TestTasksNeverRunFarAheadOfASlowOne(t *testing.T) {
 		tasks[i] = func(*worker) error {
 			if i == 0 {
 				time.Sleep(50 * time.Millisecond)
-				if n := finished.Load(); n >= jobs*tasksAhead {
+				if n := finished.Load(); n >= tasksAhead {
 					t.Errorf("%d blocks wait for the first", n)
 				}
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/anesplit/anesplit/internal/checkpoint"
 	"github.com/anesplit/anesplit/internal/kernel"
 	"github.com/anesplit/anesplit/internal/lower"
+	"github.com/anesplit/anesplit/internal/publish"
 	"github.com/anesplit/anesplit/internal/transform"
 	"github.com/anesplit/anesplit/palettize"
 )
@@ -166,7 +167,7 @@ func (t *storedTensor) copyTask(to tensorPlaces, format lower.Format, load func(
 			}
 			at += len(data)
 		}
-		if err := to[lower.Tables].putHalves(0, p.Tables); err != nil || scales == nil {
+		if err := to[lower.Tables].putHalves(0, p.Tables); err != nil || len(scales) == 0 {
 			return err
 		}
 		return to[lower.RowScales].putHalves(0, scales)
@@ -176,7 +177,17 @@ func (t *storedTensor) copyTask(to tensorPlaces, format lower.Format, load func(
 // embeddingTasks stores the tensor as a sidecar's two files.
 func (t *storedTensor) embeddingTasks(e bundle.Embedding, values, scales place) []task {
 	rowBytes, rowScales := e.RowBytes(), e.RowScales()
-	return t.tasks(1, func(w *worker, first, count int) error {
+	// The tables are most of a bundle, and a run reads only a few of their rows: they
+	// skip the page cache, if a task's worth of rows can end on a block of the disk.
+	unit := 1
+	for unit*rowBytes%publish.Alignment != 0 {
+		unit *= 2
+	}
+	direct := unit*t.Cols <= 2*taskWeights && values.out.file.MakeDirect(values.out.size)
+	if !direct {
+		unit = 1
+	}
+	return t.tasks(unit, func(w *worker, first, count int) error {
 		b, halves := newBlock(count*rowBytes), make([]uint16, count*rowScales)
 		err := t.eachRow(w, first, count, func(i int, row []float32) (err error) {
 			if e.Encoding == bundle.Grouped {
@@ -186,11 +197,16 @@ func (t *storedTensor) embeddingTasks(e bundle.Embedding, values, scales place) 
 			return err
 		})
 		if err == nil {
-			err = values.put(first*rowBytes, b)
+			err = scales.putHalves(first*rowScales, halves)
 		}
 		if err != nil {
 			return err
 		}
-		return scales.putHalves(first*rowScales, halves)
+		if !direct {
+			return values.put(first*rowBytes, b)
+		}
+		values.out.digest(int64(first*rowBytes), b)
+		w.rest = func() error { return values.out.write(int64(first*rowBytes), b) }
+		return nil
 	})
 }

@@ -76,6 +76,9 @@ func (w *writer) prepare(quality *refined) error {
 	for _, file := range layout.Files {
 		w.sizes[file.Path] = file.Bytes
 	}
+	if err := reserve(w.stage, layout.DiskBytes); err != nil {
+		return err
+	}
 	w.meter = newMeter(w.opts.Progress, "converting", layout.DiskBytes)
 	return nil
 }

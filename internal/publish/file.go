@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"unsafe"
 
 	"github.com/anesplit/anesplit/internal/badinput"
 )
@@ -42,6 +43,32 @@ func (s *Stage) explain(err error) error {
 type File struct {
 	stage *Stage
 	file  *os.File
+	// size is set for a direct file, whose last block is written whole and then cut.
+	size int64
+}
+
+// Alignment is the block size of a direct file.
+const Alignment = 4096
+
+// Aligned returns size bytes that suit a direct file, with room to pad them.
+func Aligned(size int) []byte {
+	buffer := make([]byte, size+2*Alignment)
+	skip := -uintptr(unsafe.Pointer(&buffer[0])) % Alignment
+	return buffer[skip:][:size:padded(size)]
+}
+
+func padded(size int) int { return (size + Alignment - 1) / Alignment * Alignment }
+
+// MakeDirect asks, before the first write, that a file of the given size bypass the
+// page cache, which spares a copy and evicts nothing. If it reports true, every write
+// must come from [Aligned], start at a multiple of [Alignment] and end at one or at
+// the end of the file; and it waits for the disk.
+func (f *File) MakeDirect(size int64) bool {
+	if !startDirect(f.file, size) {
+		return false
+	}
+	f.size = size
+	return true
 }
 
 // Create adds a file. Here and below, a name is a slash-separated path in the output.
@@ -65,18 +92,28 @@ func (s *Stage) prepare(name string) (path string, err error) {
 	return path, os.MkdirAll(filepath.Dir(path), 0o777)
 }
 
-// WriteAt implements [io.WriterAt].
-func (f *File) WriteAt(data []byte, offset int64) (int, error) {
-	n, err := f.file.WriteAt(data, offset)
-	return n, f.stage.explain(err)
+// Write stores data at an offset.
+func (f *File) Write(offset int64, data []byte) error {
+	if f.size != 0 {
+		data = data[:padded(len(data))]
+	}
+	_, err := f.file.WriteAt(data, offset)
+	return f.stage.explain(err)
 }
 
 // WriteBack starts moving a finished range to the disk, so that Close has less to wait for.
-func (f *File) WriteBack(offset, size int64) { startWriteBack(f.file, offset, size) }
+func (f *File) WriteBack(offset, size int64) {
+	if f.size == 0 {
+		startWriteBack(f.file, offset, size)
+	}
+}
 
 // Close syncs and closes the file.
-func (f *File) Close() error {
-	return f.stage.explain(errors.Join(f.file.Sync(), f.file.Close()))
+func (f *File) Close() (err error) {
+	if f.size%Alignment != 0 {
+		err = f.file.Truncate(f.size)
+	}
+	return f.stage.explain(errors.Join(err, f.file.Sync(), f.file.Close()))
 }
 
 // Abandon closes the file without waiting for the disk. It does nothing after Close.
@@ -89,7 +126,7 @@ func (s *Stage) WriteFile(name string, data []byte) error {
 		return err
 	}
 	defer f.Abandon()
-	if _, err := f.WriteAt(data, 0); err != nil {
+	if err := f.Write(0, data); err != nil {
 		return err
 	}
 	return f.Close()

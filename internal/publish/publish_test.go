@@ -255,3 +255,20 @@ func TestLinkAndCopy(t *testing.T) {
 		t.Error("the link is a copy")
 	}
 }
+
+func TestDirectFile(t *testing.T) {
+	t.Chdir(t.TempDir())
+	s, err := Begin("out", options)
+	must(t, err)
+	f, err := s.Create("table")
+	must(t, err)
+	want := strings.Repeat("0123456789", Alignment/4)
+	t.Log("direct:", f.MakeDirect(int64(len(want))))
+	for _, part := range [][2]int{{2 * Alignment, len(want)}, {0, 2 * Alignment}} {
+		data := Aligned(part[1] - part[0])
+		copy(data, want[part[0]:])
+		must(t, f.Write(int64(part[0]), data))
+	}
+	must(t, errors.Join(f.Close(), s.Commit(), s.Close()))
+	wantFiles(t, "out", map[string]string{"table": want})
+}

@@ -21,3 +21,6 @@ func FreeSpace(dir string) (free int64, known bool) {
 
 // macOS has no call for this; it writes behind sequential writers by itself.
 func startWriteBack(*os.File, int64, int64) {}
+
+// F_NOCACHE is the counterpart, but its effect on speed has not been measured.
+func startDirect(*os.File, int64) bool { return false }

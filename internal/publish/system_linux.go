@@ -29,3 +29,20 @@ func FreeSpace(dir string) (free int64, known bool) {
 func startWriteBack(file *os.File, offset, size int64) {
 	_ = unix.SyncFileRange(int(file.Fd()), offset, size, unix.SYNC_FILE_RANGE_WRITE) // the final sync reports errors
 }
+
+// startDirect goes ahead only where the file system says which alignment it needs,
+// and can allocate the file at once: writes that extend a file wait for each other.
+func startDirect(file *os.File, size int64) bool {
+	fd := int(file.Fd())
+	var stat unix.Statx_t
+	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat) != nil || stat.Mask&unix.STATX_DIOALIGN == 0 ||
+		stat.Dio_offset_align == 0 || max(stat.Dio_offset_align, stat.Dio_mem_align, stat.Blksize) > Alignment {
+		return false
+	}
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+	if err != nil || unix.Fallocate(fd, 0, 0, size) != nil {
+		return false
+	}
+	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags|unix.O_DIRECT)
+	return err == nil
+}
