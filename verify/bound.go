@@ -33,8 +33,8 @@ func normalLoss(bits int) float64 {
 // heavy tails included. It shares no code with the converter's k-means, so a
 // fault there cannot excuse itself.
 type tableFitter struct {
-	bins   []moments // by the leading bits of a value, in order of value
-	prefix []moments // running sums over the bins in use
+	counts [1 << 16]uint32 // by the leading bits of a value
+	prefix []moments       // running sums over the bins in use
 }
 
 type moments struct{ count, sum, squares float64 }
@@ -49,7 +49,7 @@ type cell struct {
 // 2^bits. Some table reaches the result, so the best one does at least as well.
 // It empties the fitter.
 func (f *tableFitter) loss(bits int) float64 {
-	f.accumulate()
+	f.accumulate(bits)
 	cells := []cell{f.cell(0, len(f.prefix)-1)}
 	for len(cells) < 1<<bits {
 		best := 0
@@ -72,26 +72,35 @@ func (f *tableFitter) loss(bits int) float64 {
 	return loss
 }
 
-func (f *tableFitter) add(values []float32) {
-	if f.bins == nil {
-		f.bins = make([]moments, 1<<16)
+// binShift drops the bits of a float32 that are far finer than a table's steps.
+func binShift(bits int) uint {
+	if bits <= 4 {
+		return 19
 	}
+	return 16
+}
+
+func (f *tableFitter) add(values []float32, bits int) {
+	shift := binShift(bits) & 31
 	for _, v := range values {
-		pattern := math.Float32bits(v)
-		// Flipping the sign, and all bits of a negative value, sorts the patterns.
-		bin := &f.bins[(pattern^(uint32(int32(pattern)>>31)|1<<31))>>16]
-		x := float64(v)
-		*bin = moments{bin.count + 1, bin.sum + x, bin.squares + x*x}
+		f.counts[uint16(math.Float32bits(v)>>shift)]++
 	}
 }
 
-func (f *tableFitter) accumulate() {
+// accumulate goes through the bins in order of value, and takes each at its middle.
+func (f *tableFitter) accumulate(bits int) {
+	shift := binShift(bits)
+	half := 1 << (31 - shift)
 	f.prefix = append(f.prefix[:0], moments{})
-	for i := range f.bins {
-		if bin := &f.bins[i]; bin.count > 0 {
-			last := f.prefix[len(f.prefix)-1]
-			f.prefix = append(f.prefix, moments{last.count + bin.count, last.sum + bin.sum, last.squares + bin.squares})
-			*bin = moments{}
+	for i := range 2 * half {
+		bin := i - half
+		if i < half { // the negative values, whose patterns fall as they rise
+			bin = 2*half - 1 - i
+		}
+		if n := float64(f.counts[bin]); n > 0 {
+			x, last := float64(math.Float32frombits(uint32(bin)<<shift|1<<(shift-1))), f.prefix[len(f.prefix)-1]
+			f.prefix = append(f.prefix, moments{last.count + n, last.sum + n*x, last.squares + n*x*x})
+			f.counts[bin] = 0
 		}
 	}
 }

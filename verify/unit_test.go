@@ -80,12 +80,7 @@ func TestPaletteBound(t *testing.T) {
 			source.values[i] = float32(0.02 * draw())
 		}
 		for _, bits := range []int{2, 3, 4, 6, 8} {
-			p, err := palettize.Compress(palettize.Float32(source.values, cols), palettize.Options{Bits: bits, GroupSize: group})
-			if err != nil {
-				t.Fatal(err)
-			}
-			good := make([]float32, rows*cols)
-			(&kernel.Weights{Rows: rows, Cols: cols, Bits: bits, Data: p.Indices, Tables: p.Tables, GroupSize: group}).Widen(good, 0, rows)
+			good := palettized(t, source, bits, group)
 			score := func(slack float64, damage func([]float32)) tensorScore {
 				values := slices.Clone(good)
 				damage(values[2*group*cols:][:group*cols])
@@ -94,7 +89,10 @@ func TestPaletteBound(t *testing.T) {
 			if s := score(plainSlack, func([]float32) {}); s.faults != 0 {
 				t.Errorf("%s, %d bits: an optimal palette is off by %g, above %g", name, bits, s.first.gap.relative(), s.first.most.relative())
 			}
-			for kind, damage := range map[string]func([]float32){"zeroed": func(v []float32) { clear(v) }, "negated": func(v []float32) { kernel.Scale(v, v, -1) }} {
+			for kind, damage := range map[string]func([]float32){"zeroed": func(v []float32) { clear(v) }, "reversed": slices.Reverse[[]float32], "negated": func(v []float32) { kernel.Scale(v, v, -1) }} {
+				if name == "off-centre" && kind == "reversed" {
+					continue // values that are all alike hardly change by it
+				}
 				if s := score(calibratedSlack, damage); s.faults != 1 || s.first.row != 2*group {
 					t.Errorf("%s, %d bits: a %s group gave %d faults from row %d", name, bits, kind, s.faults, s.first.row)
 				}
@@ -114,6 +112,33 @@ func scoreValues(t *testing.T, source matrix, values []float32, bits, group int,
 		t.Fatal(err)
 	}
 	return score
+}
+
+func TestATableThatSpansBlocks(t *testing.T) {
+	const rows, cols, bits = 300, 4096, 4
+	rng := rand.New(rand.NewPCG(5, 6))
+	source := matrix{make([]float32, rows*cols), cols}
+	for i := range source.values {
+		// The first rows are the heavy-tailed ones, so a fit to the last block alone would be too strict.
+		if source.values[i] = float32(rng.NormFloat64()); i < rows*cols/2 {
+			source.values[i] *= float32(math.Exp(rng.NormFloat64()))
+		}
+	}
+	s := scoreValues(t, source, palettized(t, source, bits, rows), bits, rows, plainSlack)
+	if s.faults != 0 || s.squared < plainSlack*normalLoss(bits)*s.energy {
+		t.Errorf("%d faults, at an error of %g", s.faults, s.relative())
+	}
+}
+
+func palettized(t *testing.T, source matrix, bits, group int) []float32 {
+	t.Helper()
+	p, err := palettize.Compress(palettize.Float32(source.values, source.cols), palettize.Options{Bits: bits, GroupSize: group})
+	if err != nil {
+		t.Fatal(err)
+	}
+	values := make([]float32, len(source.values))
+	(&kernel.Weights{Rows: p.Rows, Cols: p.Cols, Bits: bits, Data: p.Indices, Tables: p.Tables, GroupSize: group}).Widen(values, 0, p.Rows)
+	return values
 }
 
 func TestHalfBound(t *testing.T) {

@@ -34,7 +34,7 @@ func TestSoundBundlesPass(t *testing.T) {
 		"8 bits, row scales":       {"tiny-qwen3", split.Options{Bits: 8, RowScales: true, Prefill: 2}},
 		"5-bit embeddings":         {"tiny-gemma3", split.Options{Bits: 6, EmbeddingBits: 5}},
 		"a rescaled residual":      {"tiny-gemma3-hot", split.Options{Prefill: 48}},
-		"calibrated":               {"tiny-llama", split.Options{Calibrate: true}},
+		"calibrated":               {"tiny-llama", split.Options{Calibrate: true, Bits: 2}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
