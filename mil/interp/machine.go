@@ -23,7 +23,7 @@ type Options struct {
 	Threads int
 	// MaxMemory bounds the bytes that the inputs, outputs, temporary tensors and
 	// decompressed constants take together; 0 means DefaultMaxMemory. fp16 and
-	// palettized weights are read where they lie, and do not count.
+	// palettized weights are read where they lie, and do not count. Load checks it.
 	MaxMemory int64
 	// Plain computes and stores the result of every op by itself, with no fusion,
 	// view, update in place or skipped row. It is slow, and serves to test the rest.

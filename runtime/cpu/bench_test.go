@@ -37,6 +37,10 @@ func must[T any](value T, err error) T {
 func openModel(b *testing.B, opts runtime.Options) *runtime.Model {
 	m := must(runtime.Open(b.Context(), benchBundle(b), opts))
 	b.Cleanup(func() { _ = m.Close() })
+	if err := m.Feed(b.Context(), prompt(m, 8)); err != nil { // pages the weights in
+		b.Fatal(err)
+	}
+	m.Reset()
 	return m
 }
 
@@ -151,6 +155,7 @@ func BenchmarkDecode(b *testing.B) {
 			m := openModel(b, runtime.Options{Backend: test.backend, NoPrefill: true})
 			step, bare := stepper(b.Context(), m), bareKernel(b, m.Info().Chunks)
 			var steps, kernels stopwatch
+			new(stopwatch).time(b, bare) // pages its own mapping in
 			for b.Loop() {
 				steps.time(b, step)
 				kernels.time(b, bare)
@@ -194,8 +199,10 @@ func BenchmarkPrefill(b *testing.B) {
 // BenchmarkStart gives the time from opening a bundle to the first token of a
 // short chat, in decode steps, and the memory that Go has taken by then.
 func BenchmarkStart(b *testing.B) {
+	_ = openModel(b, runtime.Options{Backend: cpu.New(cpu.Options{})}).Close() // warms the page cache
 	var opening, starts, steps stopwatch
 	for b.Loop() {
+		debug.FreeOSMemory()
 		var m *runtime.Model
 		starts.time(b, func() error {
 			opening.time(b, func() (err error) {
@@ -213,7 +220,6 @@ func BenchmarkStart(b *testing.B) {
 		goruntime.ReadMemStats(&stats)
 		b.ReportMetric(float64(stats.Sys-stats.HeapReleased)/1e6, "anonymous-MB")
 		_ = m.Close()
-		debug.FreeOSMemory()
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(opening.milliseconds(), "open-ms")

@@ -1,0 +1,76 @@
+package interp
+
+import (
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/anesplit/anesplit/internal/testenv"
+	"github.com/anesplit/anesplit/mil"
+	"github.com/anesplit/anesplit/split"
+)
+
+func countOps(f *mil.Function, match func(*mil.Op) bool) int {
+	return len(slices.DeleteFunc(slices.Clone(f.Ops), func(op *mil.Op) bool { return !match(op) }))
+}
+
+func relativeError(got, want []float32) float64 {
+	var wrong, all float64
+	for i, w := range want {
+		wrong, all = wrong+math.Pow(float64(got[i]-w), 2), all+math.Pow(float64(w), 2)
+	}
+	return math.Sqrt(wrong / all)
+}
+
+// The fusions match on structure, so a change to the converter's graphs could
+// lose them without changing any result.
+func TestConvertedChunksAreFused(t *testing.T) {
+	for _, model := range []string{"exact-e4b", "tiny-llama"} {
+		dir := filepath.Join(t.TempDir(), "bundle")
+		opts := split.Options{Context: 48, Prefill: 40, MaxLayers: 6}
+		if _, err := split.Convert(t.Context(), testenv.Model(t, model), dir, opts); err != nil {
+			t.Fatal(err)
+		}
+		packages, _ := filepath.Glob(filepath.Join(dir, "*.mlpackage"))
+		if len(packages) == 0 {
+			t.Fatalf("%s has no packages", model)
+		}
+		for _, path := range packages {
+			checkChunk(t, model+" "+filepath.Base(path), open(t, path))
+		}
+	}
+}
+
+func checkChunk(t *testing.T, name string, p *mil.Program) {
+	t.Helper()
+	f, m := p.Main(), load(t, p, Options{})
+	softmaxes := countOps(f, func(op *mil.Op) bool { return op.Kind == "exp" })
+	updates := countOps(f, func(op *mil.Op) bool { return op.Kind == "mul" && op.Arg("y").Name == "update_mask" })
+	if countRules[attention](m) != softmaxes || countRules[blend](m) != updates {
+		t.Errorf("%s: fused %d of %d attentions and %d of %d updates", name, countRules[attention](m), softmaxes, countRules[blend](m), updates)
+	}
+	if i := slices.IndexFunc(m.plans[0].steps, func(s step) bool {
+		return s.op != nil && (s.op.Kind == "layer_norm" || s.op.Kind == "tile" || s.op.Kind == "transpose" && !m.isFeature(s.writes))
+	}); i >= 0 {
+		t.Errorf("%s: op %s takes a step of its own", name, m.plans[0].steps[i].op.Name)
+	}
+
+	c := call{inputs: randomInputs(seeded(1), f, nil), shared: map[string]string{}, unwanted: []string{"token_id"}}
+	want := c.on(t, load(t, p, Options{Plain: true}))
+	for _, v := range f.Outputs {
+		if strings.HasPrefix(v.Name, "K_") || strings.HasPrefix(v.Name, "V_") {
+			c.shared[v.Name] = strings.TrimSuffix(v.Name, "_out") + "_in"
+		}
+	}
+	for output, got := range c.on(t, m) {
+		// Six layers amplify a different last bit to a few parts in a thousand.
+		if off := relativeError(got, want[output]); !(off < 0.01) {
+			t.Errorf("%s: %s is off by %v", name, output, off)
+		}
+	}
+	if slices.ContainsFunc(m.copies, func(data []byte) bool { return data != nil }) {
+		t.Errorf("%s: a cache was copied", name)
+	}
+}
