@@ -21,9 +21,7 @@ func TestEveryFamilyMatchesTransformers(t *testing.T) {
 			m := open(t, dense(t, model), runtime.Options{})
 			ids, want := reference(t, model)
 			got := decoded(t, m, ids)
-			// tiny-gemma4-plain's logits are so sharp that int8 embeddings alone exceed fp16 noise.
-			// Package verify holds it against the reference on the bundle's own embeddings.
-			if kl := meanDivergence(want, got); !(kl < fp16Noise) && model != "tiny-gemma4-plain" {
+			if kl := meanDivergence(want, got); !(kl < fp16Noise) {
 				t.Errorf("decode: mean KL is %g", kl)
 			}
 			for _, n := range []int{testWindow + 9, len(ids)} {

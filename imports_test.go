@@ -1,0 +1,38 @@
+package anesplit_test
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/anesplit/anesplit/"
+
+func TestImportBoundaries(t *testing.T) {
+	forbidden := map[string][]string{
+		// An application that only runs bundles links no converter.
+		"runtime": {"mil", "split", "palettize", "safetensors", "proto", "internal/checkpoint", "google.golang.org/protobuf"},
+		// A fault that the reference shared with the converter would verify as correct.
+		"internal/ref": {"mil", "internal/lower", "internal/bundle"},
+		"verify":       {"split", "internal/lower", "internal/tune", "palettize"},
+		"mil/interp":   {"palettize"},
+	}
+	for _, system := range []string{"linux", "darwin"} {
+		for from, banned := range forbidden {
+			list := exec.CommandContext(t.Context(), "go", "list", "-deps", "./"+from)
+			list.Env = append(os.Environ(), "GOOS="+system, "CGO_ENABLED=0")
+			output, err := list.Output()
+			deps := strings.Fields(strings.ReplaceAll(string(output), module, ""))
+			if err != nil || !slices.Contains(deps, from) {
+				t.Fatalf("go list %s: %v", from, err)
+			}
+			for _, dep := range deps {
+				if slices.ContainsFunc(banned, func(b string) bool { return dep == b || strings.HasPrefix(dep, b+"/") }) {
+					t.Errorf("on %s, %s reaches %s", system, from, dep)
+				}
+			}
+		}
+	}
+}
