@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -22,6 +23,7 @@ const maxTextBytes = 16 << 20
 type verifyFlags struct {
 	verify.Options
 	backend        backendFlags
+	ci             ciFlags
 	textFile       string
 	layers, asJSON bool
 }
@@ -40,9 +42,10 @@ conversion, which should be fp16 noise, the loss from quantization, and the fp16
 headroom. With --backend coreml the bundle runs on this Mac, and is compared with
 the interpreter if there is no --source.
 
-The exit code is 1 if a check fails.`,
+The exit code is 1 if a check fails. Reports are written either way.`,
 		Example: `  anesplit verify out
   anesplit verify out --source ./checkpoint --max-kl 0.2 --json > result.json
+  anesplit verify out --source ./checkpoint --baseline result.json --report report.html
   anesplit verify out --backend coreml`,
 		Args: oneArgument("BUNDLE"),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.verify(cmd.Context(), args[0], &flags) },
@@ -54,6 +57,7 @@ The exit code is 1 if a check fails.`,
 	f.Var(pathFlag("file", &flags.textFile), "text", "a text to measure on, cut to the context (default: a built-in conversation)")
 	f.Var(limitFlag(&flags.MaxKL), "max-kl", "fail if the quantization loss is above this KL")
 	f.Var(limitFlag(&flags.MaxConversionKL), "max-conversion-kl", fmt.Sprintf("fail if the conversion error is above this KL (default %g)", verify.DefaultMaxConversionKL))
+	flags.ci.register(cmd)
 	flags.backend.register(cmd, "cpu")
 	f.Var(countFlag(&flags.Jobs), "jobs", "threads (default: one for each core)")
 	f.BoolVar(&flags.layers, "layers", false, "print the error and headroom of every layer, not of every chunk")
@@ -73,23 +77,32 @@ func limitFlag(target *float64) flagFunc {
 }
 
 func (a *app) verify(ctx context.Context, dir string, flags *verifyFlags) error {
+	baseline, err := flags.ci.readBaseline(flags.Source != "")
+	if err != nil {
+		return err
+	}
+	if err := flags.ci.checkReports(flags.textFile, flags.ci.baselineFile); err != nil {
+		return err
+	}
 	opts, err := a.verifyOptions(ctx, dir, flags)
 	if err != nil {
 		return err
 	}
 	result, err := a.verifyBundle(ctx, dir, opts)
+	if err == nil && baseline != nil {
+		err = baseline.Judge(result, flags.ci.margins)
+	}
 	if err != nil {
 		return err
 	}
+	// The reports come first, because a closed stdout ends the process.
+	unwritten := flags.ci.writeReports(result)
 	if flags.asJSON {
 		err = a.printJSON(result)
 	} else {
 		err = verification{a, a.stdout, result, flags.layers}.print()
 	}
-	if err != nil {
-		return err
-	}
-	return verdict(result)
+	return errors.Join(verdict(result), unwritten, err)
 }
 
 func (a *app) verifyOptions(ctx context.Context, dir string, flags *verifyFlags) (opts verify.Options, err error) {

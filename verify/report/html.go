@@ -1,0 +1,133 @@
+package report
+
+import (
+	"cmp"
+	"embed"
+	"html/template"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/anesplit/anesplit/verify"
+)
+
+//go:embed page.html page.css
+var pageFiles embed.FS
+
+var pageTemplate = sync.OnceValues(func() (*template.Template, error) {
+	return template.New("page.html").Funcs(template.FuncMap{"line": line, "lines": lines}).ParseFS(pageFiles, "*")
+})
+
+// A page is what page.html shows.
+type page struct {
+	*verify.Result
+	Verdict, Tally, Subject, Caveat string
+
+	Tiles      []tile
+	ChunkMap   []chunkRow
+	Charts     []*chart
+	Tables     []table
+	EveryLayer table
+}
+
+// A chunkRow is a chunk beside its limits.
+type chunkRow struct {
+	verify.Chunk
+	Span           string
+	Count, Weights gauge
+}
+
+type gauge struct {
+	Text    string
+	Percent float64
+	Over    bool
+}
+
+func newGauge(text string, value, limit int64) gauge {
+	return gauge{text, round(100 * min(1, float64(value)/float64(max(limit, 1)))), value > limit}
+}
+
+func writeHTML(w io.Writer, r *verify.Result) error {
+	p := page{
+		Result: r, Verdict: verdict(r), Tally: tally(r), Subject: subject(r), Caveat: caveat(r),
+		Tiles:      tiles(r),
+		Tables:     []table{measureTable(r), placementTable(r), tensorTable(r), lintTable(r)},
+		EveryLayer: layerTable(r),
+	}
+	for _, c := range r.Chunks {
+		p.ChunkMap = append(p.ChunkMap, chunkRow{
+			c, span(c), newGauge(layersOfLimit(c), int64(c.Layers), int64(c.MaxLayers)), newGauge(bytesOfLimit(c), c.Bytes, c.MaxBytes),
+		})
+	}
+	for _, plot := range []plot{errorPlot(r), headroomPlot(r), positionPlot(r)} {
+		if c := plot.layOut(); c != nil {
+			p.Charts = append(p.Charts, c)
+		}
+	}
+	t, err := pageTemplate()
+	if err != nil {
+		return err
+	}
+	return t.Execute(w, p)
+}
+
+func byLayer(r *verify.Result, value func(verify.Layer) verify.Number) []verify.Number {
+	values := make([]verify.Number, len(r.Layers))
+	for i, l := range r.Layers {
+		values[i] = value(l)
+	}
+	return values
+}
+
+// everyOtherChunk gives the layers to shade, so that the cuts show.
+func everyOtherChunk(r *verify.Result) (ranges [][2]int) {
+	for i, c := range slices.DeleteFunc(slices.Clone(r.Chunks), func(c verify.Chunk) bool { return c.Prefill }) {
+		if i%2 == 1 {
+			ranges = append(ranges, [2]int{c.FirstLayer, c.FirstLayer + c.Layers})
+		}
+	}
+	return ranges
+}
+
+func layerOf(p verify.Place) int { return p.Layer }
+
+func errorPlot(r *verify.Result) plot {
+	return plot{
+		title: "Error by layer", indexName: "layer", label: percent, shaded: everyOtherChunk(r),
+		note: "The residual stream after each layer, relative to its norm. Shading marks the chunks.",
+		series: []series{
+			{"quantization", "loss", byLayer(r, func(l verify.Layer) verify.Number { return l.QuantizationError })},
+			{"conversion", "noise", byLayer(r, func(l verify.Layer) verify.Number { return l.ConversionError })},
+		},
+		fault: r.Divergence, faultName: "diverges", faultIndex: layerOf,
+	}
+}
+
+func headroomPlot(r *verify.Result) plot {
+	return plot{
+		title: "fp16 headroom by layer", indexName: "layer", label: factor, shaded: everyOtherChunk(r), bars: true,
+		note:   "How much the values of the tightest op could grow. Under 2× is a risk on other text.",
+		series: []series{{"headroom", "noise", byLayer(r, func(l verify.Layer) verify.Number { return l.Headroom })}},
+		limit:  1, limitName: "overflow",
+		fault: r.Overflow, faultName: "first overflow", faultIndex: layerOf,
+	}
+}
+
+func positionPlot(r *verify.Result) plot {
+	p := plot{
+		title: "KL by position", indexName: "position", label: figure, note: "In nats, for each token of the text.",
+		fault: cmp.Or(r.Overflow, r.Divergence), faultName: "first fault", faultIndex: func(p verify.Place) int { return p.Position },
+	}
+	if c := cmp.Or(r.Quantization, r.Total); c != nil {
+		p.series = append(p.series, series{"quantization", "loss", c.KLByPosition})
+	}
+	noise := measure{label: "conversion", Comparison: r.Conversion}
+	if r.Device != nil {
+		noise = measure{label: "device", Comparison: r.Device}
+	}
+	if noise.Comparison != nil {
+		p.series = append(p.series, series{noise.label, "noise", noise.KLByPosition})
+		p.limit, p.limitName = noise.Limit, "limit on its mean"
+	}
+	return p
+}

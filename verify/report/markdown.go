@@ -1,0 +1,110 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/anesplit/anesplit/verify"
+)
+
+var marks = map[verify.Status]string{verify.Pass: "✅", verify.Warn: "⚠️", verify.Fail: "❌", verify.Skip: "➖"}
+
+// writeMarkdown never begins a line with text from the result, which could open
+// a block or, in a job's log, be a workflow command.
+func writeMarkdown(w io.Writer, r *verify.Result) error {
+	var out strings.Builder
+	mark := marks[verify.Pass]
+	if !r.Passed {
+		mark = marks[verify.Fail]
+	}
+	fmt.Fprintf(&out, "## %s %s: %s\n\n%s\n\nModel: %s\n\n", mark, verdict(r), code(line(r.Bundle.Path)), words(tally(r)), words(subject(r)))
+	for _, c := range r.Checks {
+		fmt.Fprintf(&out, "- %s **%s** (%s): %s", marks[c.Status], words(line(c.Name)), words(line(string(c.Status))), words(line(c.Summary)))
+		for _, detail := range c.Details {
+			fmt.Fprintf(&out, "  \n  ↳ %s", words(line(detail))) // two spaces break the line
+		}
+		out.WriteString("\n")
+	}
+	for _, t := range []table{measureTable(r), continuationTable(r), chunkTable(r), placementTable(r)} {
+		t.markdown(&out, "\n### %s\n\n", "")
+	}
+	for _, t := range []table{lintTable(r), tensorTable(r), layerTable(r)} {
+		t.markdown(&out, "\n<details><summary>%s</summary>\n\n", "\n</details>\n")
+	}
+	fmt.Fprintf(&out, "\n%s\n", caveat(r))
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+func continuationTable(r *verify.Result) table {
+	t := table{Title: "Continuations", Columns: []column{{"Prompt", name}, {"Original", name}, {"Bundle", name}}}
+	if c := r.Continuation; c != nil {
+		t.add(c.Prompt, c.Original, c.Bundle)
+	}
+	return t
+}
+
+// markdown writes the table between a heading, which is a format for its title, and an end.
+func (t table) markdown(out *strings.Builder, heading, end string) {
+	if len(t.Rows) == 0 {
+		return
+	}
+	fmt.Fprintf(out, heading, t.Title)
+	if t.Note != "" {
+		fmt.Fprintf(out, "%s\n\n", t.Note)
+	}
+	rule := "|"
+	for _, c := range t.Columns {
+		fmt.Fprintf(out, "| %s ", c.Title)
+		if c.Kind == number {
+			rule += "--:|"
+		} else {
+			rule += "---|"
+		}
+	}
+	fmt.Fprintf(out, "|\n%s\n", rule)
+	for _, row := range t.Rows {
+		for _, c := range row {
+			text := words(c.Text)
+			if c.Kind == name {
+				text = code(c.Text)
+			}
+			fmt.Fprintf(out, "| %s ", strings.ReplaceAll(text, "|", `\|`)) // a pipe ends a cell even inside code
+		}
+		out.WriteString("|\n")
+	}
+	out.WriteString(end)
+}
+
+var plainWord = regexp.MustCompile(`^(?:\d+\.\d|[\pL\pN'%/+×∞–-])*$`)
+
+// words sets as code every word of a line that is not plainly a word or a
+// number. Backslashes would not do: GitHub finds addresses, mentions and emoji
+// after it has removed them.
+func words(s string) string {
+	fields := strings.Split(s, " ")
+	for i, field := range fields {
+		rest := strings.TrimLeft(field, "(")
+		if word := strings.TrimRight(rest, ".,:;)"); !plainWord.MatchString(word) {
+			fields[i] = field[:len(field)-len(rest)] + code(word) + rest[len(word):]
+		}
+	}
+	return strings.Join(fields, " ")
+}
+
+// code makes a line a code span, inside which nothing is markup.
+func code(s string) string {
+	if strings.Trim(s, " ") == "" {
+		return ""
+	}
+	fence := "`"
+	for strings.Contains(s, fence) {
+		fence += "`"
+	}
+	if strings.Trim(s, "` ") != s {
+		s = " " + s + " " // a reader removes one space from each end
+	}
+	return fence + s + fence
+}

@@ -1,0 +1,56 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/anesplit/anesplit/internal/termtext"
+	"github.com/anesplit/anesplit/verify"
+)
+
+// unprintable has what a terminal takes but XML forbids, or a reader may break a line at.
+var unprintable = strings.NewReplacer("\ufffe", `\ufffe`, "\uffff", `\uffff`, "\u2028", `\u2028`, "\u2029", `\u2029`)
+
+// line makes any string one line of visible text. Each format then escapes its own markup.
+func line(s string) string { return unprintable.Replace(termtext.Line(s)) }
+
+// lines is line for text that may keep its newlines and tabs.
+func lines(s string) string { return unprintable.Replace(termtext.Safe(s)) }
+
+const unmeasured = "–"
+
+// figure gives n to three significant digits, or whole if it is large.
+func figure(n verify.Number) string {
+	switch size := math.Abs(float64(n)); {
+	case math.IsNaN(size):
+		return unmeasured
+	case math.IsInf(size, 0):
+		return "∞"
+	case size >= 100 && size < 1e6:
+		return strconv.FormatFloat(float64(n), 'f', 0, 64)
+	}
+	return strings.Replace(strconv.FormatFloat(float64(n), 'g', 3, 64), "e-0", "e-", 1)
+}
+
+func withUnit(n verify.Number, unit string) string {
+	if !n.IsFinite() {
+		return figure(n)
+	}
+	return figure(n) + unit
+}
+
+func percent(n verify.Number) string { return withUnit(100*n, "%") }
+
+func factor(n verify.Number) string { return withUnit(n, "×") }
+
+// share keeps a decimal, so that 99.9% is not taken for all.
+func share(n verify.Number) string { return fmt.Sprintf("%.1f%%", 100*n) }
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
