@@ -135,8 +135,8 @@ func (b *coreMLBuffer) WriteAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// copyFrom fills the buffer from an array that Core ML allocated, with strides of its choosing.
-func (b *coreMLBuffer) copyFrom(array bridge.ID) error {
+// copyFromArray fills the buffer from an array that Core ML allocated, with strides of its choosing.
+func (b *coreMLBuffer) copyFromArray(array bridge.ID) error {
 	var from bridge.Layout
 	b.bridge.ReadLayout(array, &from)
 	if from.Type != b.layout.Type || !slices.Equal(from.Shape, b.feature.Shape) || len(from.Strides) != len(from.Shape) {
@@ -146,23 +146,39 @@ func (b *coreMLBuffer) copyFrom(array bridge.ID) error {
 		if slices.Min(from.Strides) < 0 || extent(&from) > len(source) {
 			return fmt.Errorf("strides %v reach outside the array's %d bytes", from.Strides, len(source))
 		}
-		return b.access(0, func(memory []byte) {
-			for done, size := 0, b.feature.Size(); done < size; {
-				at, run := locate(&b.layout, done)
-				gather(memory[at:at+run], source, &from, done)
-				done += run
-			}
-		})
+		return b.fill(source, &from)
+	})
+}
+
+// copyFromBuffer fills the buffer from another of the same tensor. It leaves that one's array
+// alone, so that it stays acceptable as an output backing.
+func (b *coreMLBuffer) copyFromBuffer(from *coreMLBuffer) error {
+	var fillErr error
+	err := from.access(bridge.LockReadOnly, func(source []byte) { fillErr = b.fill(source, &from.layout) })
+	return errors.Join(fillErr, err)
+}
+
+func (b *coreMLBuffer) fill(source []byte, from *bridge.Layout) error {
+	return b.access(0, func(memory []byte) {
+		for done, size := 0, b.feature.Size(); done < size; {
+			at, run := locate(&b.layout, done)
+			gather(memory[at:at+run], source, from, done)
+			done += run
+		}
 	})
 }
 
 func (b *coreMLBuffer) Close() error {
+	b.release()
+	return nil
+}
+
+func (b *coreMLBuffer) release() {
 	b.bridge.Release(b.array)
 	if b.surface != (bridge.Surface{}) {
 		b.bridge.ReleaseSurface(b.surface)
 	}
 	b.array, b.surface, b.heap = 0, bridge.Surface{}, nil
-	return nil
 }
 
 // gather fills dst with the packed bytes of a strided array, from offset on.

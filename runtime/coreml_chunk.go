@@ -18,16 +18,29 @@ type coreMLChunk struct {
 	inputs, outputs       []Feature
 	inputKeys, outputKeys []bridge.ID
 
-	calls    []*coreMLCall
-	spares   map[int]*coreMLBuffer // backings for unwanted outputs, by index
-	proven   bool                  // a prediction has succeeded
-	unbacked bool                  // this model refuses output backings
+	calls   []*coreMLCall
+	spares  map[int]*coreMLBuffer // backings that are never inputs, by output index
+	backing backingMode
 }
+
+// A backingMode says which arrays are proposed as output backings. The fastest comes first.
+//
+// Core ML fails a prediction if a backing's array has locked its pixel buffer, a lock that lasts
+// as long as the array. CoreML-LLM met that with caches that had been inputs a step earlier
+// (its docs/CPU_BOTTLENECK_INVESTIGATION.md), so a refusal can come at any step.
+type backingMode int
+
+const (
+	backWithBuffers backingMode = iota // the caller's buffers: nothing is copied
+	backWithSpares                     // the chunk's own: outputs are copied, but not allocated
+	backWithNothing                    // Core ML allocates every output
+)
 
 // A coreMLCall is the Objective-C form of one set of arguments to Predict. The caches alternate
 // between two sets of buffers, so a few calls, built once, serve every token.
 type coreMLCall struct {
 	inputs, outputs   []Buffer
+	backings          []*coreMLBuffer // one for each output, or none
 	provider, options bridge.ID
 }
 
@@ -62,23 +75,33 @@ func (c *coreMLChunk) Predict(ctx context.Context, inputs, outputs []Buffer, _ i
 		return err
 	}
 	err := c.predict(inputs, outputs)
-	if err != nil && !c.proven && !c.unbacked {
-		// Core ML may reject a backing instead of ignoring it. The inputs are intact, so
-		// find out, once, whether the model runs when it allocates its own outputs.
-		c.forgetCalls()
-		c.unbacked = true
-		if c.predict(inputs, outputs) == nil {
-			err = nil
-		} else {
-			c.forgetCalls()
-			c.unbacked = false
-		}
+	if _, refused := errors.AsType[*bridge.Error](err); refused && c.fallBack(inputs, outputs) {
+		return nil
 	}
 	if err != nil {
 		return explain(err)
 	}
-	c.proven = true
 	return nil
+}
+
+// fallBack repeats a failed prediction, whose inputs are intact, in each slower mode, and keeps
+// the first that works. If none does, the backings were not at fault.
+func (c *coreMLChunk) fallBack(inputs, outputs []Buffer) bool {
+	original := c.backing
+	for c.backing < backWithNothing {
+		c.setBacking(c.backing + 1)
+		if c.predict(inputs, outputs) == nil {
+			return true
+		}
+	}
+	c.setBacking(original)
+	return false
+}
+
+func (c *coreMLChunk) setBacking(mode backingMode) {
+	c.forgetCalls()
+	c.forgetSpares()
+	c.backing = mode
 }
 
 func (c *coreMLChunk) predict(inputs, outputs []Buffer) error {
@@ -97,14 +120,17 @@ func (c *coreMLChunk) predict(inputs, outputs []Buffer) error {
 		if !wanted {
 			continue
 		}
-		switch array := b.Output(result, c.outputKeys[i]); array {
-		case buffer.array: // Core ML used the backing
-		case 0:
-			return fmt.Errorf("the prediction has no output %q", c.outputs[i].Name)
+		switch array := b.Output(result, c.outputKeys[i]); {
+		case array == 0:
+			err = errors.New("the prediction does not have it")
+		case array == buffer.array: // Core ML used the buffer as the backing
+		case call.backings != nil && array == call.backings[i].array:
+			err = buffer.copyFromBuffer(call.backings[i])
 		default:
-			if err := buffer.copyFrom(array); err != nil {
-				return fmt.Errorf("output %q: %w", c.outputs[i].Name, err)
-			}
+			err = buffer.copyFromArray(array)
+		}
+		if err != nil {
+			return fmt.Errorf("output %q: %w", c.outputs[i].Name, err)
 		}
 	}
 	return nil
@@ -119,59 +145,73 @@ func (c *coreMLChunk) callFor(inputs, outputs []Buffer) (*coreMLCall, error) {
 	if len(c.calls) == maxCalls {
 		c.forgetCalls()
 	}
-	inputArrays, err := arraysOf(inputs, c.inputs)
+	sources, err := ownBuffers(inputs, c.inputs, false)
 	if err != nil {
 		return nil, err
 	}
-	keys, backings, err := c.backings(outputs)
+	backings, err := c.backings(outputs)
 	if err != nil {
 		return nil, err
 	}
 	b := c.backend.bridge
-	provider, err := b.NewProvider(c.inputKeys, inputArrays)
+	provider, err := b.NewProvider(c.inputKeys, arraysOf(sources))
 	if err != nil {
 		return nil, err
 	}
-	call := &coreMLCall{slices.Clone(inputs), slices.Clone(outputs), provider, b.NewOptions(keys, backings)}
+	options := b.NewOptions(c.outputKeys[:len(backings)], arraysOf(backings))
+	call := &coreMLCall{slices.Clone(inputs), slices.Clone(outputs), backings, provider, options}
 	c.calls = append(c.calls, call)
 	return call, nil
 }
 
-// backings gives every output an array, since Core ML would allocate an unwanted one each time.
-func (c *coreMLChunk) backings(outputs []Buffer) (keys, arrays []bridge.ID, err error) {
-	outputs = slices.Clone(outputs)
+// backings covers unwanted outputs too, since Core ML would allocate those each time.
+func (c *coreMLChunk) backings(outputs []Buffer) ([]*coreMLBuffer, error) {
+	backings, err := ownBuffers(outputs, c.outputs, true)
+	if err != nil || c.backing == backWithNothing {
+		return nil, err
+	}
 	for i, f := range c.outputs {
-		if i >= len(outputs) || outputs[i] != nil {
+		if backings[i] != nil && c.backing == backWithBuffers {
 			continue
 		}
 		if c.spares[i] == nil {
 			spare, err := c.backend.newBuffer(f)
 			if err != nil {
-				return nil, nil, err
+				return nil, err
 			}
 			c.spares[i] = spare
 		}
-		outputs[i] = c.spares[i]
+		backings[i] = c.spares[i]
 	}
-	if arrays, err = arraysOf(outputs, c.outputs); err != nil || c.unbacked {
-		return nil, nil, err
-	}
-	return c.outputKeys, arrays, nil
+	return backings, nil
 }
 
-func arraysOf(buffers []Buffer, features []Feature) ([]bridge.ID, error) {
+// ownBuffers checks that the buffers are this backend's and fit the features. If they are
+// optional, nil ones stay nil.
+func ownBuffers(buffers []Buffer, features []Feature, optional bool) ([]*coreMLBuffer, error) {
 	if len(buffers) != len(features) {
 		return nil, fmt.Errorf("got %d buffers for %d features", len(buffers), len(features))
 	}
-	arrays := make([]bridge.ID, len(buffers))
+	own := make([]*coreMLBuffer, len(buffers))
 	for i, f := range features {
+		if optional && buffers[i] == nil {
+			continue
+		}
 		b, ok := buffers[i].(*coreMLBuffer)
 		if !ok || b.array == 0 || !b.feature.sameTensor(f) {
 			return nil, fmt.Errorf("%s needs an open Core ML buffer of that type and shape", f)
 		}
+		own[i] = b
+	}
+	return own, nil
+}
+
+func arraysOf(buffers []*coreMLBuffer) []bridge.ID {
+	arrays := make([]bridge.ID, len(buffers))
+	for i, b := range buffers {
 		arrays[i] = b.array
 	}
-	return arrays, nil
+	return arrays
 }
 
 func (c *coreMLChunk) forgetCalls() {
@@ -181,13 +221,17 @@ func (c *coreMLChunk) forgetCalls() {
 	c.calls = nil
 }
 
+func (c *coreMLChunk) forgetSpares() {
+	for _, spare := range c.spares {
+		spare.release()
+	}
+	clear(c.spares)
+}
+
 func (c *coreMLChunk) Close() error {
 	c.forgetCalls()
-	var err error
-	for _, spare := range c.spares {
-		err = errors.Join(err, spare.Close())
-	}
+	c.forgetSpares()
 	c.backend.bridge.Release(slices.Concat(c.inputKeys, c.outputKeys, []bridge.ID{c.model})...)
-	c.spares, c.inputKeys, c.outputKeys, c.model = nil, nil, nil, 0
-	return err
+	c.inputKeys, c.outputKeys, c.model = nil, nil, 0
+	return nil
 }

@@ -56,6 +56,7 @@ func TestCoreMLGivesTheInterpretersLogits(t *testing.T) {
 		"padded, copying":  {Padded: true, IgnoreBackingEvery: 5},
 		"on the heap":      {Padded: true, IgnoreBackingEvery: 2, NoSurfaces: true},
 		"refused backings": {RefuseBackings: true},
+		"locked inputs":    {Padded: true, LockInputs: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			mac := bridgetest.Install(t, interpreter(), opts)
@@ -90,6 +91,20 @@ func TestAThousandStepsLeakAndAllocateNothing(t *testing.T) {
 				t.Errorf("made %d arrays and %d copies", after.Arrays-before.Arrays, copies)
 			}
 		})
+	}
+}
+
+func TestBackingsRefusedAfterTheFirstStepCostNoAllocation(t *testing.T) {
+	mac := bridgetest.Install(t, interpreter(), bridgetest.Options{LockInputs: true})
+	m := onMac(t, small(t))
+	steps := func() bridgetest.Stats {
+		m.Reset()
+		generate(t, m, []int{2, 3, 4}, runtime.GenerateOptions{MaxTokens: 8, IgnoreStop: true})
+		return mac.Stats()
+	}
+	steps() // meets the refusals
+	if before, after := steps(), steps(); after.Arrays != before.Arrays || after.Providers != before.Providers {
+		t.Errorf("made %d arrays and %d providers", after.Arrays-before.Arrays, after.Providers-before.Providers)
 	}
 }
 
@@ -146,6 +161,9 @@ func TestModelRecoversFromAFailedPrediction(t *testing.T) {
 	restore()
 	if !slices.Equal(fed(t, m, ids), want) {
 		t.Error("the logits changed")
+	}
+	if mac.Stats().Sent[bridge.ArrayGetBytes] > 0 {
+		t.Error("the failure made the chunk give up output backings")
 	}
 }
 

@@ -12,6 +12,7 @@ type array struct {
 	bridge.Layout
 	memory  []byte
 	surface *surface // nil on the heap
+	locked  bool     // by Core ML, until the array is freed
 }
 
 // A surface is a CVPixelBuffer.
@@ -62,7 +63,7 @@ func (m *Mac) initSurfaceArray(id, buffer bridge.ID, shape []int) bridge.ID {
 		m.fault("shape %v does not fit a pixel buffer of %d by %d", shape, s.columns, s.rows)
 	}
 	m.object(id).owns = append(m.object(id).owns, m.retain(buffer))
-	return m.initArray(id, &array{l, s.memory, s})
+	return m.initArray(id, &array{Layout: l, memory: s.memory, surface: s})
 }
 
 // rows returns the memory of each innermost row, in order.

@@ -17,7 +17,7 @@ import (
 	"github.com/anesplit/anesplit/runtime"
 )
 
-// Options choose among the behaviours that Core ML's documentation allows.
+// Options choose among the behaviours that Core ML's documentation allows, or that it has shown.
 type Options struct {
 	// Padded gives every array and surface strides with gaps.
 	Padded bool
@@ -25,6 +25,9 @@ type Options struct {
 	IgnoreBackingEvery int
 	// RefuseBackings fails any prediction that proposes output backings.
 	RefuseBackings bool
+	// LockInputs leaves an array over a surface locked once it has been an input, so that a
+	// prediction that proposes it as an output backing fails.
+	LockInputs bool
 	// NoSurfaces makes CVPixelBufferCreate fail.
 	NoSurfaces bool
 }

@@ -149,9 +149,22 @@ func (m *Mac) usable(id bridge.ID, f runtime.Feature) (*array, error) {
 	return a, nil
 }
 
+// checkBackings fails before anything is computed, as Core ML does.
+func (m *Mac) checkBackings(backings dictionary) error {
+	for name, id := range backings {
+		if m.opts.RefuseBackings {
+			return errors.New("the output backing cannot be used")
+		}
+		if valueOf[*array](m, id).locked {
+			return fmt.Errorf("the pixel buffer of the output backing for %s has been locked", name)
+		}
+	}
+	return nil
+}
+
 func (m *Mac) predict(loaded *model, inputs, backings dictionary) (bridge.ID, error) {
-	if m.opts.RefuseBackings && len(backings) > 0 {
-		return 0, errors.New("the output backing cannot be used")
+	if err := m.checkBackings(backings); err != nil {
+		return 0, err
 	}
 	tokens := 1 // Core ML computes every row, padding or not
 	for i, f := range loaded.chunk.Inputs() {
@@ -164,6 +177,7 @@ func (m *Mac) predict(loaded *model, inputs, backings dictionary) (bridge.ID, er
 				m.fault("one array is both input %s and output %s", f.Name, name)
 			}
 		}
+		a.locked = m.opts.LockInputs && a.surface != nil
 		if f.Name == "hidden_states" {
 			tokens = f.Shape[1]
 		}
