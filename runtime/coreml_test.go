@@ -207,6 +207,16 @@ func TestEachPackageIsCompiledOnce(t *testing.T) {
 	}
 }
 
+func TestRelativeCacheDirIsResolvedAtLoad(t *testing.T) {
+	bridgetest.Install(t, interpreter(), bridgetest.Options{})
+	dir := small(t)
+	t.Chdir(t.TempDir())
+	m := open(t, dir, runtime.Options{Backend: coreML(t, runtime.CoreMLOptions{CacheDir: "cache"})})
+	t.Chdir(t.TempDir())
+	_, err := m.Placement(t.Context())
+	must(t, err)
+}
+
 func TestCompileCoversEveryPackageOfAnotherToolsBundle(t *testing.T) {
 	bridgetest.Install(t, interpreter(), bridgetest.Options{})
 	dir := editable(t, dense(t, "tiny-e2b"))
