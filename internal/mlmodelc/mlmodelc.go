@@ -117,7 +117,7 @@ func (p Package) CompileTo(ctx context.Context, dest string, compile Compiler) (
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(work)) }()
 	fresh, old := filepath.Join(work, "new"), filepath.Join(work, "old")
-	if err := p.stage(fresh, compile); err != nil {
+	if err := p.stage(ctx, fresh, compile); err != nil {
 		return false, err
 	}
 	if err := os.Rename(dest, old); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -126,7 +126,7 @@ func (p Package) CompileTo(ctx context.Context, dest string, compile Compiler) (
 	return true, os.Rename(fresh, dest)
 }
 
-func (p Package) stage(dest string, compile Compiler) error {
+func (p Package) stage(ctx context.Context, dest string, compile Compiler) error {
 	temporary, err := compile(p.Path)
 	if err != nil {
 		return err
@@ -135,6 +135,15 @@ func (p Package) stage(dest string, compile Compiler) error {
 		if err := errors.Join(os.CopyFS(dest, os.DirFS(temporary)), os.RemoveAll(temporary)); err != nil {
 			return err
 		}
+	}
+	// A package that was replaced since it was hashed must not be kept under the old digest.
+	// That is quick to rule out, so a cancellation does not throw the compiled model away.
+	now, err := Hash(context.WithoutCancel(ctx), p.Path)
+	if err != nil {
+		return err
+	}
+	if now.Digest != p.Digest {
+		return fmt.Errorf("%s changed while it was being compiled; try again", p.Path)
 	}
 	return os.WriteFile(filepath.Join(dest, stampFile), []byte(p.Digest+"\n"), 0o666)
 }

@@ -101,6 +101,20 @@ func TestReplacingIsAllOrNothing(t *testing.T) {
 	}
 }
 
+func TestPackageReplacedAfterHashingIsNotKept(t *testing.T) {
+	var count atomic.Int32
+	p, cache := newPackage(t, "a"), t.TempDir()
+	must(t, os.WriteFile(filepath.Join(p.Path, "weight.bin"), []byte("b"), 0o600))
+	if _, err := p.Cached(t.Context(), cache, counting(t, &count)); err == nil {
+		t.Error("the change went unnoticed")
+	}
+	path, err := newPackage(t, "a").Cached(t.Context(), cache, counting(t, &count))
+	must(t, err)
+	if weights, err := os.ReadFile(filepath.Join(path, headerFile)); err != nil || string(weights) != "a" {
+		t.Errorf("the cache holds %q, %v", weights, err)
+	}
+}
+
 func TestOnlyIdleEntriesOfOursArePruned(t *testing.T) {
 	var count atomic.Int32
 	cache, long := t.TempDir(), time.Now().Add(-2*maxIdle)
