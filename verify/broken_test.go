@@ -31,7 +31,7 @@ var breakages = map[string]func(fixture){
 	"a window one too short, in one layer": func(f fixture) {
 		f.editChunk("chunk1", func(g graph) {
 			oldest := g.constant("oldest", append([]float32{-100}, make([]float32, 31)...), 1, 1, 1, 32)
-			g.interpose("layer5_scores_masked", "x", "add", oldest)
+			g.interpose("layer5_scores_masked", "add", oldest)
 		})
 		o := f.sealed().fails("conversion").divergesAt("chunk1", 5).says("conversion", verify.Fail, "within the limit", "sliding window is wrong")
 		if p := o.Divergence.Position; p < 31 || p > 35 {
@@ -64,8 +64,8 @@ var breakages = map[string]func(fixture){
 	},
 	"an fp16 overflow": func(f fixture) {
 		f.editChunk("chunk3", func(g graph) {
-			g.interpose("layer20_gate_proj", "x", "mul", g.constant("large", []float32{1000}))
-			g.interpose("layer20_up_proj", "x", "mul", g.op("large").Outputs[0])
+			g.interpose("layer20_gate_proj", "mul", g.constant("large", []float32{1000}))
+			g.interpose("layer20_up_proj", "mul", g.op("large").Outputs[0])
 		})
 		o := f.sealed().fails("conversion", "headroom").divergesAt("chunk3", 20).says("headroom", verify.Fail, "fp16-overflow")
 		if want := (verify.Place{Chunk: "chunk3", Layer: 20, Op: "layer20_gated"}); *o.Overflow != want || o.Quantization.Positions != 64 {
@@ -80,7 +80,7 @@ var breakages = map[string]func(fixture){
 				scale = 4096 * 40000 / peak
 			}
 			broken.editChunk("chunk1", func(g graph) {
-				g.interpose("layer2_o_proj", "x", "mul", g.constant("large", []float32{scale})) // a norm undoes it
+				g.interpose("layer2_o_proj", "mul", g.constant("large", []float32{scale})) // a norm undoes it
 			})
 			o := broken.sealed()
 			if peak != 0 {
@@ -90,11 +90,11 @@ var breakages = map[string]func(fixture){
 		}
 	},
 	"a head that is too sharp": func(f fixture) {
-		f.editChunk("chunk4", func(g graph) { g.interpose("head", "x", "mul", g.constant("sharper", []float32{1.3})) })
+		f.editChunk("chunk4", func(g graph) { g.interpose("head", "mul", g.constant("sharper", []float32{1.3})) })
 		f.sealed().fails("conversion").divergesAt("chunk4", -1).says("conversion", verify.Fail, "head")
 	},
 	"a token that is not the argmax": func(f fixture) {
-		f.editChunk("chunk4", func(g graph) { g.interpose("argmax", "x", "mul", g.constant("minus", []float32{-1})) })
+		f.editChunk("chunk4", func(g graph) { g.interpose("argmax", "mul", g.constant("minus", []float32{-1})) })
 		f.sealed().fails("conversion").says("conversion", verify.Fail, "token_id")
 	},
 	"one group of rows": func(f fixture) {

@@ -83,11 +83,11 @@ func (g graph) constant(name string, values []float32, shape ...int) *mil.Value 
 }
 
 // interpose makes an op read kind(x, y) in place of its argument x.
-func (g graph) interpose(name, param, kind string, y *mil.Value) {
+func (g graph) interpose(name, kind string, y *mil.Value) {
 	user := g.op(name)
-	op := &mil.Op{Kind: kind, Name: name + "_fault", Args: map[string][]*mil.Value{"x": user.Args[param], "y": {y}}}
-	op.Outputs = []*mil.Value{{Name: op.Name, Type: user.Arg(param).Type, Op: op}}
-	user.Args[param] = op.Outputs
+	op := &mil.Op{Kind: kind, Name: name + "_fault", Args: map[string][]*mil.Value{"x": user.Args["x"], "y": {y}}}
+	op.Outputs = []*mil.Value{{Name: op.Name, Type: user.Arg("x").Type, Op: op}}
+	user.Args["x"] = op.Outputs
 	g.Ops = slices.Insert(g.Ops, slices.Index(g.Ops, user), op)
 }
 
@@ -117,7 +117,7 @@ type outcome struct {
 
 func (f fixture) verify(opts verify.Options) outcome {
 	f.Helper()
-	result, err := verify.Run(f.T.Context(), f.Dir, opts)
+	result, err := verify.Run(f.Context(), f.Dir, opts)
 	if err != nil {
 		f.Fatal(err)
 	}

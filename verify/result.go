@@ -62,7 +62,8 @@ const (
 // A Check is one named question about the bundle, and its answer.
 type Check struct {
 	// Name is stable: files, contract, programs, lint, source, tensors,
-	// conversion, quantization, headroom, prefill, device or placement.
+	// conversion, quantization, headroom, prefill, device or placement. Package
+	// report adds baseline.
 	Name    string   `json:"name"`
 	Status  Status   `json:"status"`
 	Summary string   `json:"summary"`           // one line

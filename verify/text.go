@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/zeebo/xxh3"
 
@@ -21,7 +22,7 @@ func encodeText(format *chat.Format, text string, model *bundle.Model) ([]int, *
 	window, context := model.Window, model.Context
 	var ids []int
 	if text != "" {
-		ids = format.Text(text)
+		ids = format.Text(strings.TrimRightFunc(text, unicode.IsSpace)) // editors differ on how a file ends
 	}
 	for copies := 1; text == "" && len(ids) < max(1, min(window+pastWindow, context)); copies++ {
 		longer, err := encodeTurns(format, slices.Repeat(sample, copies))

@@ -29,9 +29,12 @@ type Options struct {
 	Source string
 	// LoRA is the folder of the adapter that was merged into it, if one was.
 	LoRA string
-	// Text is what the models read, as it is but for a leading BOS, cut to the
-	// context. Empty means a built-in conversation.
+	// Text is what the models read: after a BOS, without white space at its end,
+	// and cut to the context. Empty means a built-in conversation.
 	Text string
+	// TextHash, if set, is the Text.Hash of an earlier result that this one will be
+	// compared with. Other tokens are refused before any work is done.
+	TextHash string
 	// MaxKL limits the quantization loss; 0 sets no limit.
 	MaxKL float64
 	// MaxConversionKL limits the error of the conversion, of prefill and of the
@@ -107,6 +110,9 @@ func (v *verifier) run(ctx context.Context) (err error) {
 	if v.format != nil && (v.source != nil || v.Backend != nil) {
 		if ids, v.result.Text, err = encodeText(v.format, v.Text, model); err != nil {
 			return err
+		}
+		if v.TextHash != "" && v.TextHash != v.result.Text.Hash {
+			return badinput.Errorf("the baseline was measured on other tokens; give the same --text, context and tokenizer, or make a new baseline")
 		}
 	}
 	if err := v.checkFiles(ctx); err != nil {

@@ -100,6 +100,7 @@ func TestText(t *testing.T) {
 	if own.Text.BuiltIn || own.Text.Cut || own.Conversion.Positions != own.Text.Tokens || own.Text.Hash == f.verifyWithSource().Text.Hash {
 		t.Errorf("%+v", own.Text)
 	}
+	f.verify(verify.Options{Source: f.source, Text: "The sea is calm.\n\n", TextHash: own.Text.Hash}).passes()
 }
 
 func TestBadInput(t *testing.T) {
@@ -108,6 +109,7 @@ func TestBadInput(t *testing.T) {
 		"positive number":   {Source: f.source, MaxKL: math.NaN()},
 		"needs the source":  {MaxKL: 1},
 		"something to comp": {Text: "text"},
+		"other tokens":      {Source: f.source, TextHash: "0"},
 		"too short":         {Source: f.source, Text: "a"},
 		"nowhere":           {Source: filepath.Join(f.Dir, "nowhere")},
 	} {
