@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"syscall"
+	"runtime"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/termtext"
@@ -20,11 +22,24 @@ const (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, unix.SIGTERM)
 	// The first signal cancels the work, which cleans up; a second one ends the process.
 	context.AfterFunc(ctx, stop)
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, getenv: os.Getenv}
+	a := &app{stdin: os.Stdin, stdout: resultStream(), stderr: os.Stderr, getenv: os.Getenv}
 	os.Exit(a.execute(ctx, os.Args[1:]))
+}
+
+// resultStream is the process's stdout. On macOS, Apple's compiler may print
+// there, which would corrupt --json, so descriptor 1 is pointed at stderr.
+func resultStream() *os.File {
+	if runtime.GOOS != "darwin" {
+		return os.Stdout
+	}
+	own, err := unix.FcntlInt(os.Stdout.Fd(), unix.F_DUPFD_CLOEXEC, 3)
+	if err != nil || unix.Dup2(unix.Stderr, unix.Stdout) != nil {
+		return os.Stdout
+	}
+	return os.NewFile(uintptr(own), "/dev/stdout")
 }
 
 // execute runs a command line and returns its exit code.
