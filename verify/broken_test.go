@@ -10,6 +10,7 @@ import (
 	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/internal/kernel"
 	"github.com/anesplit/anesplit/internal/mlmodelc"
+	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/mil"
 	"github.com/anesplit/anesplit/split"
 	"github.com/anesplit/anesplit/verify"
@@ -152,6 +153,23 @@ func TestBrokenBundles(t *testing.T) {
 			t.Parallel()
 			test(sound.copy(t))
 		})
+	}
+}
+
+func TestOneKeyTooManyInAWindowOf512(t *testing.T) {
+	windowed := func(window string) string {
+		f := fixture{T: t, Bundle: &bundle.Bundle{Dir: t.TempDir()}}
+		check(os.CopyFS(f.Dir, os.DirFS(testenv.Model(t, "tiny-gemma4-plain"))))
+		f.replace("config.json", `"sliding_window": 32`, `"sliding_window": `+window)
+		return f.Dir
+	}
+	wide := convertFolder(t, windowed("513"), split.Options{Context: 560})
+	wide.verifyWithSource().passes().says("conversion", verify.Pass)
+
+	wide.source = windowed("512")
+	o := wide.verifyWithSource().fails("source", "conversion").says("source", verify.Fail, "sliding window is 513").says("conversion", verify.Fail, "sliding window is wrong")
+	if d := o.Divergence; d.Layer != 0 || d.Position < 512 {
+		t.Errorf("diverges at %+v, want layer 0 from position 512 on", d)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
@@ -42,8 +43,9 @@ func (v *verifier) checkFiles(ctx context.Context) error {
 			continue
 		}
 		// Loaders go by the names that they find, so these would take part.
-		if top, _, _ := strings.Cut(name, "/"); top == bundle.TokenizerDir || strings.HasSuffix(top, ".mlpackage") {
-			faults = append(faults, name+" is not in the manifest, and a loader may pick it up; delete it")
+		if top, _, _ := strings.Cut(name, "/"); top == bundle.TokenizerDir || top == bundle.ConfigFile ||
+			slices.Contains([]string{".mlpackage", ".bin", ".npy"}, path.Ext(top)) {
+			faults = append(faults, name+" is not in the manifest, and a loader may pick it up")
 		} else {
 			warnings = append(warnings, name+" is not in the manifest")
 		}
@@ -93,9 +95,9 @@ func (v *verifier) findStale(ctx context.Context) (faults, warnings []string, er
 			continue
 		}
 		pkg, err := mlmodelc.Hash(ctx, v.bundle.Path(chunks[i].Package()))
-		switch path := v.bundle.Path(name); {
-		case err != nil || pkg.CompiledAt(path): // a package that cannot be read fails its hashes
-		case mlmodelc.Stamped(path):
+		switch compiled := v.bundle.Path(name); {
+		case err != nil || pkg.CompiledAt(compiled): // a package that cannot be read fails its hashes
+		case mlmodelc.Stamped(compiled):
 			faults = append(faults, name+" is stale: it was compiled from another package; run anesplit compile")
 		default:
 			warnings = append(warnings, name+" was not compiled by anesplit, so it may be stale; run anesplit compile")
@@ -163,8 +165,8 @@ func (v *verifier) distinctBytes() (total int64) {
 	return total
 }
 
-func hashFile(ctx context.Context, path string, advance func(int64)) (string, error) {
-	f, size, err := textfile.Open(path)
+func hashFile(ctx context.Context, name string, advance func(int64)) (string, error) {
+	f, size, err := textfile.Open(name)
 	if err != nil {
 		return "", err
 	}

@@ -38,7 +38,12 @@ type fixture struct {
 
 func convert(t *testing.T, model string, opts split.Options) fixture {
 	t.Helper()
-	source, dir := testenv.Model(t, model), filepath.Join(t.TempDir(), "bundle")
+	return convertFolder(t, testenv.Model(t, model), opts)
+}
+
+func convertFolder(t *testing.T, source string, opts split.Options) fixture {
+	t.Helper()
+	dir := filepath.Join(t.TempDir(), "bundle")
 	if opts.Context == 0 {
 		opts.Context = 64
 	}
