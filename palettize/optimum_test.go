@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 
+	"pgregory.net/rapid"
+
 	"github.com/anesplit/anesplit/internal/kernel"
 )
 
@@ -203,4 +205,28 @@ func TestSmallGroupsAreNearTheOptimum(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Evenly spaced values make many answers tie, which no price alone can part.
+func TestSolverFindsTheOptimumAmongTies(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		k := 1 << rapid.IntRange(1, 6).Draw(t, "bits")
+		n, jitter := rapid.IntRange(k+1, 4*k).Draw(t, "points"), rapid.IntRange(0, 2).Draw(t, "jitter")
+		var p points
+		p.reset(n)
+		for x := 0; p.len() < n; x += 1 + rapid.IntRange(0, jitter).Draw(t, "gap") {
+			p.add(1, float64(x))
+		}
+		cuts := new(solver).solve(&p, k)
+		if len(cuts) != k+1 || cuts[0] != 0 || cuts[k] != n || !slices.IsSorted(cuts) || len(slices.Compact(slices.Clone(cuts))) != k+1 {
+			t.Fatalf("%v are not the cuts of %d clusters", cuts, k)
+		}
+		values := make([]float32, n)
+		for i, v := range p.value {
+			values[i] = float32(v)
+		}
+		if got, least := p.squaredError(cuts), leastError(values, []float32{1}, k); got > least+1e-9 {
+			t.Fatalf("squared error %v, want %v", got, least)
+		}
+	})
 }

@@ -57,10 +57,10 @@ func TestSameBytesOnEveryCPU(t *testing.T) {
 	row := make([]byte, cols)
 	for weights := range slices.Chunk(values, cols) {
 		scale, err := Int8Row(row, weights)
-		fmt.Fprint(hash, scale, row, err)
+		fmt.Fprintf(hash, "%v %v %v", scale, row, err)
 		scales := make([]uint16, cols/ScaleGroup+1)
 		err = ScaledRow(row, scales, weights, 5)
-		fmt.Fprint(hash, scales, row, err)
+		fmt.Fprintf(hash, "%v %v %v", scales, row, err)
 	}
 	if got := fmt.Sprintf("%x", hash.Sum(nil)); got != want {
 		t.Errorf("SHA-256 is %s, want %s", got, want)

@@ -16,7 +16,8 @@ func (p *points) len() int { return len(p.value) }
 
 func (p *points) reset(capacity int) {
 	p.value = resize(p.value, capacity)[:0]
-	p.prefix = append(resize(p.prefix, capacity+1)[:0], moment{})
+	p.prefix = resize(p.prefix, capacity+1)[:1]
+	p.prefix[0] = moment{}
 }
 
 func (p *points) add(weight, sum float64) {

@@ -85,7 +85,7 @@ func TestForceReplacesOnlyABundle(t *testing.T) {
 	withAdapter.LoRA = copyOf(t, testenv.Model(t, "tiny-llama-lora"))
 	wantRefusal(t, source, withAdapter.LoRA, withAdapter, "is the input")
 
-	touch(t, clean, "chunk1of2.mlmodelc/coremldata.bin", ".DS_Store", "hf_model/.DS_Store")
+	touch(t, clean, "chunk1of2.mlmodelc/coremldata.bin", ".chunk2of2.mlmodelc.partial/x", ".DS_Store", "hf_model/.DS_Store")
 	mustConvert(t, source, clean, opts)
 	seenInFinder := filepath.Join(t.TempDir(), "out")
 	touch(t, seenInFinder, ".DS_Store")

@@ -149,7 +149,7 @@ func (s *Stage) copy(existing, name string) error {
 	if err != nil {
 		return s.explain(err)
 	}
-	defer from.Close()
+	defer func() { _ = from.Close() }()
 	to, err := s.Create(name)
 	if err != nil {
 		return err

@@ -232,7 +232,7 @@ func TestSecondRunIsTurnedAway(t *testing.T) {
 func TestReserve(t *testing.T) {
 	s, err := Begin(filepath.Join(t.TempDir(), "out"), options)
 	must(t, err)
-	defer s.Close()
+	defer func() { must(t, s.Close()) }()
 	must(t, s.Reserve(1))
 	if err := s.Reserve(1 << 62); !errors.Is(err, fs.ErrInvalid) || !strings.Contains(err.Error(), "too little disk") {
 		t.Errorf("got %v", err)
