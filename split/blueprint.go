@@ -152,7 +152,7 @@ func (bp *blueprint) placeEmbeddings() {
 	bits := m.Options.EmbeddingBits
 	// The hidden states start out at the residual stream's scale.
 	tokens := bundle.Sidecar(bundle.Hidden, arch.Embedding, spec.Hidden, bits, spec.EmbedScale*m.Model.ResidualScale)
-	if head := bp.formats[arch.Head]; m.Options.Budget == 0 && headServesAsEmbedding(spec, head, bits) { // a budget settles the head's bits too late
+	if head := bp.formats[arch.Head]; headServesAsEmbedding(spec, head, m.Options) {
 		last := bp.chunks[len(m.Decode)-1]
 		tokens.Encoding, tokens.Bits, tokens.GroupSize = bundle.HeadPalette, head.Bits, head.GroupSize
 		tokens.File, tokens.ScalesFile = last.weightFile(), last.weightFile()

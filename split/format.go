@@ -64,7 +64,15 @@ func matches(pattern string, t arch.Tensor) bool {
 }
 
 // headServesAsEmbedding reports whether a tied model's token embedding can be
-// read from the head, in place of a table of its own.
-func headServesAsEmbedding(spec *arch.Spec, head lower.Format, embeddingBits int) bool {
-	return spec.TiedHead && embeddingBits < DefaultEmbeddingBits && head.Bits > embeddingBits && !head.RowScales
+// read from the head, in place of a table of its own. A palette is about as
+// exact as a table with one bit fewer; docs/quality.md has the measurements.
+func headServesAsEmbedding(spec *arch.Spec, head lower.Format, recipe bundle.Options) bool {
+	switch {
+	case !spec.TiedHead || head.RowScales || recipe.EmbeddingBits >= min(head.Bits, DefaultEmbeddingBits):
+		return false
+	case recipe.Budget != 0: // the head's bits are settled too late
+		return false
+	}
+	// Such a head is not calibrated, which costs too much below 8 bits.
+	return recipe.Calibration == nil || head.Bits >= 8
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -141,5 +142,28 @@ func TestInterruptedCalibrationResumes(t *testing.T) {
 	}
 	if entries, _ := os.ReadDir(filepath.Dir(dest)); len(entries) != 1 {
 		t.Errorf("left beside the bundle: %v", entries)
+	}
+}
+
+func TestHeadServesAsEmbeddingOnlyWhereExactEnough(t *testing.T) {
+	for _, c := range []struct {
+		opts    split.Options
+		sidecar bool
+	}{
+		{split.Options{Bits: 6, EmbeddingBits: 5}, false},
+		{split.Options{Bits: 8, EmbeddingBits: 6, Calibrate: true}, false},
+		{split.Options{Bits: 6, EmbeddingBits: 6}, true},
+		{split.Options{Bits: 16}, true},
+		{split.Options{Bits: 6, EmbeddingBits: 5, Calibrate: true}, true},
+		{split.Options{Bits: 8, EmbeddingBits: 4, RowScales: true}, true},
+		{split.Options{Bits: 8, EmbeddingBits: 4, Budget: 1 << 20}, true},
+	} {
+		layout, err := split.Plan(testenv.Model(t, "tiny-qwen3"), c.opts)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := slices.ContainsFunc(layout.Files, func(f split.File) bool { return strings.HasPrefix(f.Path, "embed_tokens") }); got != c.sidecar {
+			t.Errorf("%+v: an embedding file is %v, want %v", c.opts, got, c.sidecar)
+		}
 	}
 }
