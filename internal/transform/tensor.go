@@ -7,7 +7,12 @@
 // the same bits.
 package transform
 
-import "slices"
+import (
+	"slices"
+	"sync"
+
+	"github.com/anesplit/anesplit/internal/kernel"
+)
 
 // Tensor is the rewrite of one tensor:
 //
@@ -70,6 +75,8 @@ func (t Tensor) Rows(read ReadRows, cols, first, count int, dst []float32) error
 	return nil
 }
 
+var spareRows = sync.Pool{New: func() any { return new([]float32) }}
+
 // Apply turns source rows into stored rows in place. Row i of block must hold
 // source row SourceRow(first+i).
 func (t Tensor) Apply(block []float32, cols, first int) {
@@ -78,7 +85,10 @@ func (t Tensor) Apply(block []float32, cols, first int) {
 	}
 	var unordered []float32
 	if t.ColOrder != nil {
-		unordered = make([]float32, cols)
+		spare := spareRows.Get().(*[]float32)
+		defer spareRows.Put(spare)
+		*spare = slices.Grow((*spare)[:0], cols)
+		unordered = (*spare)[:cols]
 	}
 	for i := range len(block) / cols {
 		row := block[i*cols : (i+1)*cols]
@@ -88,19 +98,11 @@ func (t Tensor) Apply(block []float32, cols, first int) {
 				row[j] = unordered[from]
 			}
 		}
-		scaleRow(row, t.ColScale, t.RowFactor(first+i))
-	}
-}
-
-func scaleRow(row, colScale []float32, factor float32) {
-	switch {
-	case colScale != nil:
-		for j, scale := range colScale[:len(row)] {
-			row[j] = row[j] * scale * factor
+		if t.ColScale != nil {
+			kernel.Mul(row, row, t.ColScale)
 		}
-	case factor != 1:
-		for j := range row {
-			row[j] *= factor
+		if factor := t.RowFactor(first + i); factor != 1 {
+			kernel.Scale(row, row, factor)
 		}
 	}
 }

@@ -23,8 +23,8 @@ const (
 	// Columns are not scaled beyond this root mean square, which is far inside fp16.
 	maxColumnRMS = 16
 
-	// Reading a large MLP twice would slow conversion, so it gets a glance first.
-	// A glance can miss the lone neurons behind massive activations, which are
+	// Reading a large MLP twice would slow conversion, so it is only sampled.
+	// A sample can miss the lone neurons behind massive activations, which are
 	// mostly near the model's ends: those layers are always read in full.
 	largeMLP  = 1 << 22
 	endLayers = 2
@@ -52,7 +52,7 @@ func Gains(ctx context.Context, spec *arch.Spec, w Weights, set *transform.Set, 
 				return err
 			}
 			if spec.Hidden*layer.MLPWidth >= largeMLP && min(l, len(spec.Layers)-1-l) >= endLayers {
-				return tuneMLP(spec.Hidden, layer, w, set, opts, glance, thorough)
+				return tuneMLP(spec.Hidden, layer, w, set, opts, glance, brisk)
 			}
 			return tuneMLP(spec.Hidden, layer, w, set, opts, thorough)
 		})

@@ -135,7 +135,7 @@ func TestAGlanceChangesNoChoice(t *testing.T) {
 	m := uneven(t)
 	want, got := gains(t, m, fourBits), Layout(m.spec, fourBits)
 	for _, layer := range m.spec.Layers {
-		must(0, tuneMLP(m.spec.Hidden, layer, m, got, fourBits, sampling{thinning: 3, downRows: 32}, thorough))
+		must(0, tuneMLP(m.spec.Hidden, layer, m, got, fourBits, sampling{thinning: 3, columns: 48, downRows: 32}, thorough))
 		if scale := got.For(layer.Down).ColScale; scale == nil || !slices.Equal(scale, want.For(layer.Down).ColScale) {
 			t.Errorf("%s gets other scales after a glance", layer.Down)
 		}

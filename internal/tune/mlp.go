@@ -25,12 +25,14 @@ type neurons struct {
 // A sampling says how much of an MLP is read.
 type sampling struct {
 	thinning int // one neuron in so many
+	columns  int // of Gate and Up
 	downRows int
 }
 
 var (
-	thorough = sampling{thinning: 1, downRows: 576}
-	glance   = sampling{thinning: 16, downRows: 96}
+	thorough = sampling{thinning: 1, columns: math.MaxInt, downRows: 576}
+	brisk    = sampling{thinning: 1, columns: 512, downRows: 256}
+	glance   = sampling{thinning: 16, columns: 512, downRows: 96}
 )
 
 // tuneMLP enlarges the Down columns of important neurons, and orders neurons so
@@ -67,11 +69,11 @@ func measureNeurons(hidden int, layer arch.Layer, w Weights, sample sampling) (*
 		return nil, err
 	}
 	kernel.Mul(inputPower, inputPower, inputPower)
-	gate, gateOutput, err := rowPowers(w, layer.Gate, layer.MLPWidth, sample.thinning, inputPower)
+	gate, gateOutput, err := rowPowers(w, layer.Gate, layer.MLPWidth, sample, inputPower)
 	if err != nil {
 		return nil, err
 	}
-	up, importance, err := rowPowers(w, layer.Up, layer.MLPWidth, sample.thinning, inputPower)
+	up, importance, err := rowPowers(w, layer.Up, layer.MLPWidth, sample, inputPower)
 	if err != nil {
 		return nil, err
 	}

@@ -10,21 +10,22 @@ import (
 // run is how many neighbouring rows are read at a time.
 const run = 8
 
-// rowPowers returns the mean square of rows, plain and after weighting the
-// squares by column. It takes one run of rows in every thinning.
-func rowPowers(w Weights, name string, rows, thinning int, colWeights []float32) (plain, weighted []float64, err error) {
+// rowPowers returns the mean square of the sampled rows, plain and after weighting the
+// squares by column.
+func rowPowers(w Weights, name string, rows int, sample sampling, colWeights []float32) (plain, weighted []float64, err error) {
 	cols := len(colWeights)
-	block, scratch := make([]float32, run*cols), make([]float32, cols)
-	for first := 0; first < rows; first += run * thinning {
+	used := min(cols, sample.columns)
+	block, scratch := make([]float32, run*cols), make([]float32, used)
+	for first := 0; first < rows; first += run * sample.thinning {
 		count := min(run, rows-first)
 		if err := w.Rows(name, first, count, block[:count*cols]); err != nil {
 			return nil, nil, err
 		}
 		for i := range count {
-			row := block[i*cols : (i+1)*cols]
+			row := block[i*cols:][:used]
 			kernel.Mul(row, row, row)
 			kernel.Mul(scratch, row, colWeights)
-			plain, weighted = append(plain, foldSum(row)/float64(cols)), append(weighted, foldSum(scratch)/float64(cols))
+			plain, weighted = append(plain, foldSum(row)/float64(used)), append(weighted, foldSum(scratch)/float64(used))
 		}
 	}
 	return plain, weighted, nil
