@@ -91,6 +91,35 @@ func TestOps(t *testing.T) {
 	}
 }
 
+func TestScalars(t *testing.T) {
+	b := mil.NewBuilder()
+	x := b.Input("x", mil.FP16, 2)
+	sum := b.Op("reduce_sum", "sum", mil.Args{"x": x})
+	best := b.Op("reduce_argmax", "best", mil.Args{"x": x})
+	want := tensors{}
+	for name, test := range map[string]struct {
+		kind string
+		args mil.Args
+		want []float32
+	}{
+		"expanded": {"expand_dims", mil.Args{"x": sum, "axes": []int{0}}, []float32{7}},
+		"squeezed": {"squeeze", mil.Args{"x": sum}, []float32{7}},
+		"joined":   {"concat", mil.Args{"values": []*mil.Value{sum, sum}, "axis": 0}, []float32{7, 7}},
+		"stacked":  {"stack", mil.Args{"values": []*mil.Value{sum, sum}, "axis": -1}, []float32{7, 7}},
+		"reduced":  {"reduce_max", mil.Args{"x": sum}, []float32{7}},
+		"squared":  {"mul", mil.Args{"x": sum, "y": sum}, []float32{49}},
+		"picked":   {"gather", mil.Args{"x": x, "indices": best}, []float32{4}},
+		"integer":  {"identity", mil.Args{"x": best}, []float32{1}},
+	} {
+		b.Output(name, b.Op(test.kind, "op", test.args))
+		want[name] = test.want
+	}
+	p := finish(t, b)
+	for _, opts := range []Options{{}, {Plain: true}, {Observer: &Observer{Capture: func(*mil.Op) bool { return true }}}} {
+		compare(t, "scalars", call{inputs: tensors{"x": {3, 4}}, rows: 1, total: 2}.on(t, load(t, p, opts)), want, 0)
+	}
+}
+
 // The index of a token is exact far beyond fp16's integers, and lines longer than a block are split correctly.
 func TestArgmaxTail(t *testing.T) {
 	const vocab, best = 262144, 262001

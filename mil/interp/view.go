@@ -171,10 +171,10 @@ func (v view) sameLayout(w view) bool {
 
 func (v view) equal(w view) bool { return v.buf == w.buf && v.offset == w.offset && v.sameLayout(w) }
 
-// hasRows reports whether the last axis is packed and no axis is reversed,
+// hasRows reports whether there is a last axis, it is packed and no axis is reversed,
 // which is what the kernels take.
 func (v view) hasRows() bool {
-	return (last(v.shape) == 1 || last(v.strides) == 1) && slices.Min(v.strides) >= 0
+	return len(v.shape) > 0 && (last(v.shape) == 1 || last(v.strides) == 1) && slices.Min(v.strides) >= 0
 }
 
 // span returns the lowest and highest offsets that v touches.
