@@ -1,7 +1,6 @@
 package tune
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -134,13 +133,23 @@ func (n *neurons) scaledUp(scale []float32) []float64 {
 	return up
 }
 
+// sortBy sorts neurons by a positive key, taken as float32, and then by number.
+// Packing both into one integer makes that faster than comparing.
+func sortBy(order []uint32, key []float64) {
+	packed := make([]uint64, len(order))
+	for i, neuron := range order {
+		packed[i] = uint64(math.Float32bits(float32(key[neuron])))<<32 | uint64(neuron)
+	}
+	slices.Sort(packed)
+	for i, p := range packed {
+		order[i] = uint32(p)
+	}
+}
+
 // order must serve both Gate and Up. It sorts by Gate, cuts the result into
 // about as many strips as each has groups, and sorts each strip by Up.
 func (n *neurons) order(scale []float32) []uint32 {
 	order := n.unordered()
-	sortBy := func(part []uint32, key []float64) {
-		slices.SortFunc(part, func(a, b uint32) int { return cmp.Or(cmp.Compare(key[a], key[b]), cmp.Compare(a, b)) })
-	}
 	sortBy(order, n.gate)
 	size := max(1, n.gateFormat.GroupSize, n.upFormat.GroupSize)
 	up := n.scaledUp(scale)
