@@ -22,13 +22,15 @@ func (b *Bridge) Plan(ctx context.Context, path string, units Units) ([]Operatio
 	done := make(chan answer, 1) // the handler must not block when nobody waits any more
 	block := b.sys.NewBlock(func(plan, failure uintptr) {
 		// This runs on a thread of Core ML's, and the arguments live only until it returns.
-		defer b.Pool().Drain()
+		var a answer
+		pool := b.Pool()
 		if plan == 0 {
-			done <- answer{err: b.goError(ID(failure), PlanLoad)}
-			return
+			a.err = b.goError(ID(failure), PlanLoad)
+		} else {
+			a.operations, a.err = b.operations(ID(plan))
 		}
-		operations, err := b.operations(ID(plan))
-		done <- answer{operations, err}
+		pool.Drain() // first, so that nothing is left to do once Plan returns
+		done <- a
 	})
 	defer b.sys.ReleaseBlock(block) // Core ML keeps its own reference until it has called it
 	if err := b.startPlan(path, units, block); err != nil {
