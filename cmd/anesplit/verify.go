@@ -88,6 +88,9 @@ func (a *app) verify(ctx context.Context, dir string, flags *verifyFlags) error 
 	if err != nil {
 		return err
 	}
+	if baseline != nil {
+		opts.TextHash = baseline.TextHash()
+	}
 	result, err := a.verifyBundle(ctx, dir, opts)
 	if err == nil && baseline != nil {
 		err = baseline.Judge(result, flags.ci.margins)

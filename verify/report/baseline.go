@@ -136,6 +136,7 @@ func (b *Baseline) comparable(r *verify.Result) error {
 func (b *Baseline) compare(r *verify.Result, m Margins) verify.Check {
 	check := verify.Check{Name: baselineCheck, Status: verify.Pass, Summary: "quality and size are within the margins of " + b.path}
 	var worse []string
+	margin := func(share float64) string { return exact(verify.Number(100*share)) + "%" }
 	note := func(what string, within bool, now, then, limit string) {
 		relation := "within"
 		if !within {
@@ -149,12 +150,12 @@ func (b *Baseline) compare(r *verify.Result, m Margins) verify.Check {
 		if now > limit && format(now) == format(limit) {
 			format = func(n int64) string { return fmt.Sprintf("%d bytes", n) }
 		}
-		note(what, now <= limit, format(now), format(then), fmt.Sprintf("%s (margin %s)", format(limit), percent(verify.Number(m.Size))))
+		note(what, now <= limit, format(now), format(then), fmt.Sprintf("%s (margin %s)", format(limit), margin(m.Size)))
 	}
 	now, then := r.Total, b.result.Total
 	maxKL, minTop1 := then.KL*verify.Number(1+m.KL)+noiseKL, max(0, then.Top1-verify.Number(m.Top1))
 	kl := func(n verify.Number) string { return fmt.Sprintf("%.4g", n) }
-	note("KL", now.KL <= maxKL, kl(now.KL), kl(then.KL), fmt.Sprintf("%s (margin %s)", kl(maxKL), percent(verify.Number(m.KL))))
+	note("KL", now.KL <= maxKL, kl(now.KL), kl(then.KL), fmt.Sprintf("%s (margin %s)", kl(maxKL), margin(m.KL)))
 	note("top-1", now.Top1 >= minTop1-jsonRounding, share(now.Top1), share(then.Top1), fmt.Sprintf("%s (margin %.3g points)", share(minTop1), 100*m.Top1))
 	noteSize("size", r.Bundle.Bytes, b.result.Bundle.Bytes)
 	noteSize("size in chunks", r.Bundle.ChunkBytes, b.result.Bundle.ChunkBytes)

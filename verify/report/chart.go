@@ -15,7 +15,7 @@ type plot struct {
 	title, note, indexName string
 	series                 []series
 	bars                   bool
-	label                  func(verify.Number) string
+	tickLabel              func(verify.Number) string
 	limit                  verify.Number // a level to draw, if above 0
 	limitName              string
 	shaded                 [][2]int // half-open ranges of indices
@@ -62,9 +62,9 @@ func (p plot) layOut() *chart {
 		return nil
 	}
 	a := p.axes()
-	c := &chart{Title: p.title, Note: p.note, IndexName: p.indexName, Bars: p.bars, X: a.indexTicks(), Y: a.valueTicks(p.label)}
+	c := &chart{Title: p.title, Note: p.note, IndexName: p.indexName, Bars: p.bars, X: a.indexTicks(), Y: a.valueTicks(p.tickLabel)}
 	if a.stride() > 1 {
-		c.Note += fmt.Sprintf(" Each point is the largest of %d.", a.stride())
+		c.Note += fmt.Sprintf(" A point is the largest of %d neighbours.", a.stride())
 	}
 	for _, s := range p.series {
 		path := a.linePath
@@ -100,6 +100,9 @@ func (p plot) axes() (a axes) {
 	}
 	a.high = int(math.Ceil(math.Log10(float64(slices.Max(values)))))
 	a.low = min(max(int(math.Floor(math.Log10(float64(slices.Min(values))))), a.high-maxDecades), a.high-1)
+	if a.high-a.low >= maxTicks {
+		a.low -= (a.high - a.low) % 2 // ticks then come at every other decade
+	}
 	return a
 }
 

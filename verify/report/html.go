@@ -93,8 +93,9 @@ func layerOf(p verify.Place) int { return p.Layer }
 
 func errorPlot(r *verify.Result) plot {
 	return plot{
-		title: "Error by layer", indexName: "layer", label: percent, shaded: everyOtherChunk(r),
-		note: "The residual stream after each layer, relative to its norm. Shading marks the chunks.",
+		title: "Error by layer", indexName: "layer", tickLabel: func(n verify.Number) string { return exact(100*n) + "%" },
+		shaded: everyOtherChunk(r),
+		note:   "The residual stream after each layer, relative to its norm. Shading marks the chunks.",
 		series: []series{
 			{"quantization", "loss", byLayer(r, func(l verify.Layer) verify.Number { return l.QuantizationError })},
 			{"conversion", "noise", byLayer(r, func(l verify.Layer) verify.Number { return l.ConversionError })},
@@ -105,7 +106,8 @@ func errorPlot(r *verify.Result) plot {
 
 func headroomPlot(r *verify.Result) plot {
 	return plot{
-		title: "fp16 headroom by layer", indexName: "layer", label: factor, shaded: everyOtherChunk(r), bars: true,
+		title: "fp16 headroom by layer", indexName: "layer", tickLabel: func(n verify.Number) string { return exact(n) + "×" },
+		shaded: everyOtherChunk(r), bars: true,
 		note:   "How much the values of the tightest op could grow. Under 2× is a risk on other text.",
 		series: []series{{"headroom", "noise", byLayer(r, func(l verify.Layer) verify.Number { return l.Headroom })}},
 		limit:  1, limitName: "overflow",
@@ -115,7 +117,7 @@ func headroomPlot(r *verify.Result) plot {
 
 func positionPlot(r *verify.Result) plot {
 	p := plot{
-		title: "KL by position", indexName: "position", label: figure, note: "In nats, for each token of the text.",
+		title: "KL by position", indexName: "position", tickLabel: exact, note: "In nats, for each token of the text.",
 		fault: cmp.Or(r.Overflow, r.Divergence), faultName: "first fault", faultIndex: func(p verify.Place) int { return p.Position },
 	}
 	if c := cmp.Or(r.Quantization, r.Total); c != nil {
@@ -127,7 +129,7 @@ func positionPlot(r *verify.Result) plot {
 	}
 	if noise.Comparison != nil {
 		p.series = append(p.series, series{noise.label, "noise", noise.KLByPosition})
-		p.limit, p.limitName = noise.Limit, "limit on its mean"
+		p.limit, p.limitName = noise.Limit, "limit on the mean"
 	}
 	return p
 }

@@ -78,20 +78,22 @@ func (t table) markdown(out *strings.Builder, heading, end string) {
 	out.WriteString(end)
 }
 
-var plainWord = regexp.MustCompile(`^(?:\d+\.\d|[\pL\pN'%/+×∞–-])*$`)
+var (
+	anyWord   = regexp.MustCompile(`(?:\[[\d ]*\]|[^ ])+`) // a shape such as [1 64] is one word
+	plainWord = regexp.MustCompile(`^(?:\d+\.\d|[\pL\pN'%/+×∞–-])*$`)
+)
 
 // words sets as code every word of a line that is not plainly a word or a
 // number. Backslashes would not do: GitHub finds addresses, mentions and emoji
 // after it has removed them.
 func words(s string) string {
-	fields := strings.Split(s, " ")
-	for i, field := range fields {
+	return anyWord.ReplaceAllStringFunc(s, func(field string) string {
 		rest := strings.TrimLeft(field, "(")
 		if word := strings.TrimRight(rest, ".,:;)"); !plainWord.MatchString(word) {
-			fields[i] = field[:len(field)-len(rest)] + code(word) + rest[len(word):]
+			return field[:len(field)-len(rest)] + code(word) + rest[len(word):]
 		}
-	}
-	return strings.Join(fields, " ")
+		return field
+	})
 }
 
 // code makes a line a code span, inside which nothing is markup.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/anesplit/anesplit/internal/bytesize"
@@ -79,17 +80,13 @@ type tile struct {
 
 func tiles(r *verify.Result) (all []tile) {
 	add := func(check, label, value, note string) {
-		failed := false
-		for _, c := range r.Checks {
-			failed = failed || c.Name == check && c.Status == verify.Fail
-		}
-		all = append(all, tile{label, value, note, failed})
+		all = append(all, tile{label, value, note, slices.Contains(checksWith(r, verify.Fail), check)})
 	}
 	addKL := func(check, label string, c *verify.Comparison) {
 		switch {
 		case c == nil:
 		case c.Limit > 0:
-			add(check, label, figure(c.KL), "KL, limit "+figure(c.Limit))
+			add(check, label, figure(c.KL), "KL, limit "+exact(c.Limit))
 		default:
 			add(check, label, figure(c.KL), "KL, no limit set")
 		}
@@ -103,7 +100,9 @@ func tiles(r *verify.Result) (all []tile) {
 	if l := tightest(r.Layers); l != nil {
 		add("headroom", "fp16 headroom", factor(l.Headroom), fmt.Sprintf("least, in layer %d", l.Layer))
 	}
-	add("", "Size", bytesize.Format(r.Bundle.Bytes), bytesize.Format(r.Bundle.ChunkBytes)+" in chunks")
+	if all != nil { // alone it would only repeat the heading
+		add("", "Size", bytesize.Format(r.Bundle.Bytes), bytesize.Format(r.Bundle.ChunkBytes)+" in chunks")
+	}
 	return all
 }
 

@@ -56,7 +56,7 @@ func measureTable(r *verify.Result) table {
 	for _, m := range measures(r) {
 		limit := unmeasured
 		if m.Limit > 0 {
-			limit = figure(m.Limit)
+			limit = exact(m.Limit)
 		}
 		t.add(m.label, figure(m.KL), limit, figure(m.MaxKL), share(m.Top1), figure(m.Perplexity), figure(m.BaselinePerplexity))
 	}
@@ -82,6 +82,9 @@ func layersOfLimit(c verify.Chunk) string {
 }
 
 func bytesOfLimit(c verify.Chunk) string {
+	if c.Ops == 0 {
+		return "unreadable"
+	}
 	return bytesize.Format(c.Bytes) + " of " + bytesize.Format(c.MaxBytes)
 }
 

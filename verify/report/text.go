@@ -21,17 +21,22 @@ func lines(s string) string { return unprintable.Replace(termtext.Safe(s)) }
 
 const unmeasured = "–"
 
-// figure gives n to three significant digits, or whole if it is large.
-func figure(n verify.Number) string {
+// figure gives a measurement to three significant digits, or whole if it is large.
+func figure(n verify.Number) string { return digits("%#.3g", n) }
+
+// exact is figure without trailing zeros, for a limit or a tick.
+func exact(n verify.Number) string { return digits("%.3g", n) }
+
+func digits(format string, n verify.Number) string {
 	switch size := math.Abs(float64(n)); {
 	case math.IsNaN(size):
 		return unmeasured
 	case math.IsInf(size, 0):
 		return "∞"
-	case size >= 100 && size < 1e6:
+	case size == 0 || size >= 99.95 && size < 1e6:
 		return strconv.FormatFloat(float64(n), 'f', 0, 64)
 	}
-	return strings.Replace(strconv.FormatFloat(float64(n), 'g', 3, 64), "e-0", "e-", 1)
+	return strings.Replace(fmt.Sprintf(format, n), "e-0", "e-", 1)
 }
 
 func withUnit(n verify.Number, unit string) string {
