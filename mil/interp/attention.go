@@ -49,7 +49,8 @@ const (
 	minSharedWork  = 1 << 17 // products that are worth waking a thread for
 )
 
-// An attentionStep works in tasks: some heads that share their keys, at some positions.
+// An attentionStep works in tasks: some heads that share their keys, at some
+// positions. Threads that get no task help the kernels of those that do.
 type attentionStep struct {
 	attention
 	q, k, v, mask, span, dst view
@@ -159,7 +160,7 @@ func (s *attentionStep) task(worker, task int) {
 	for i := range queries {
 		copy(q.Row(i), s.q.matrix(head+i/positions).Row(position+i%positions))
 	}
-	kernel.DotRows(1, scores, q, k)
+	kernel.DotRows(len(s.workers), scores, q, k)
 	for i := range queries {
 		p, row := position+i%positions, scores.Row(i)
 		first, stop := s.visible(head, p)
@@ -167,7 +168,7 @@ func (s *attentionStep) task(worker, task int) {
 		clear(row[stop-begin:])
 		s.weigh(worker, row[first-begin:stop-begin], mask.Row(p)[first:stop])
 	}
-	kernel.AxpyRows(1, out, scores, v)
+	kernel.AxpyRows(len(s.workers), out, scores, v)
 	kernel.RoundHalf(out.Data[:queries*v.Cols])
 	for i := range queries {
 		copy(s.dst.matrix(head+i/positions).Row(position+i%positions), out.Row(i))
