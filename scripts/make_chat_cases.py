@@ -106,10 +106,7 @@ def render(template: str, conversation: dict[str, Any]) -> str | None:
 
 def main() -> None:
     templates = [Path(name).read_text() for name in sys.argv[1:]] or TEMPLATES
-    cases = [
-        {"template": t, "expected": [render(t, c) for c in CONVERSATIONS]}
-        for t in templates
-    ]
+    cases = [{"template": t, "expected": [render(t, c) for c in CONVERSATIONS]} for t in templates]
     print(json.dumps({"conversations": CONVERSATIONS, "cases": cases}))
 
 

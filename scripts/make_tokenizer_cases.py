@@ -80,9 +80,7 @@ def trained(byte_level: bool) -> dict[str, Any]:
 
 def families() -> dict[str, Any]:
     byte_level = json.dumps(trained(byte_level=True))
-    made = {
-        name: Tokenizer.from_str(byte_level) for name in ("smollm2", "llama3", "qwen3")
-    }
+    made = {name: Tokenizer.from_str(byte_level) for name in ("smollm2", "llama3", "qwen3")}
     made["gemma"] = Tokenizer.from_str(json.dumps(trained(byte_level=False)))
     made["smollm2"].pre_tokenizer = pre.Sequence(
         [pre.Digits(individual_digits=True), pre.ByteLevel(add_prefix_space=False)]
@@ -103,23 +101,17 @@ def families() -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--count", type=int, default=60, help="texts for each tokenizer"
-    )
+    parser.add_argument("--count", type=int, default=60, help="texts for each tokenizer")
     parser.add_argument("files", nargs="*", help="more tokenizer.json files")
     args = parser.parse_args()
     samples = texts(2, args.count, PIECES + [token.content for token in ADDED])
     suites = []
-    for name, tokenizer in (
-        families() | {f: Tokenizer.from_file(f) for f in args.files}
-    ).items():
+    for name, tokenizer in (families() | {f: Tokenizer.from_file(f) for f in args.files}).items():
         cases = [
             {"text": text, "ids": tokenizer.encode(text, add_special_tokens=False).ids}
             for text in samples
         ]
-        suites.append(
-            {"name": name, "tokenizer": json.loads(tokenizer.to_str()), "cases": cases}
-        )
+        suites.append({"name": name, "tokenizer": json.loads(tokenizer.to_str()), "cases": cases})
     print(json.dumps(suites, separators=(",", ":")))
 
 
