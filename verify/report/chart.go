@@ -64,7 +64,7 @@ func (p plot) layOut() *chart {
 	a := p.axes()
 	c := &chart{Title: p.title, Note: p.note, IndexName: p.indexName, Bars: p.bars, X: a.indexTicks(), Y: a.valueTicks(p.tickLabel)}
 	if a.stride() > 1 {
-		c.Note += fmt.Sprintf(" A point is the largest of %d neighbours.", a.stride())
+		c.Note += fmt.Sprintf(" Each point is the worst of %d positions.", a.stride())
 	}
 	for _, s := range p.series {
 		path := a.linePath

@@ -117,7 +117,7 @@ func headroomPlot(r *verify.Result) plot {
 
 func positionPlot(r *verify.Result) plot {
 	p := plot{
-		title: "KL by position", indexName: "position", tickLabel: exact, note: "In nats, for each token of the text.",
+		title: "KL by position", indexName: "position", tickLabel: exact, note: "In nats. The limit is on the mean error.",
 		fault: cmp.Or(r.Overflow, r.Divergence), faultName: "first fault", faultIndex: func(p verify.Place) int { return p.Position },
 	}
 	if c := cmp.Or(r.Quantization, r.Total); c != nil {
@@ -129,7 +129,7 @@ func positionPlot(r *verify.Result) plot {
 	}
 	if noise.Comparison != nil {
 		p.series = append(p.series, series{noise.label, "noise", noise.KLByPosition})
-		p.limit, p.limitName = noise.Limit, "limit on the mean"
+		p.limit, p.limitName = noise.Limit, "limit"
 	}
 	return p
 }

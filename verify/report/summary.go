@@ -98,7 +98,7 @@ func tiles(r *verify.Result) (all []tile) {
 		add("", "Top-1 agreement", share(r.Total.Top1), "with the original")
 	}
 	if l := tightest(r.Layers); l != nil {
-		add("headroom", "fp16 headroom", factor(l.Headroom), fmt.Sprintf("least, in layer %d", l.Layer))
+		add("headroom", "fp16 headroom", factor(l.Headroom), fmt.Sprintf("in the tightest layer, %d", l.Layer))
 	}
 	if all != nil { // alone it would only repeat the heading
 		add("", "Size", bytesize.Format(r.Bundle.Bytes), bytesize.Format(r.Bundle.ChunkBytes)+" in chunks")

@@ -33,13 +33,13 @@ const (
 
 type cell struct {
 	Text string
-	Kind kind
+	column
 }
 
 func (t *table) add(texts ...string) {
 	row := make([]cell, len(texts))
 	for i, text := range texts {
-		row[i] = cell{line(text), t.Columns[i].Kind}
+		row[i] = cell{line(text), t.Columns[i]}
 	}
 	t.Rows = append(t.Rows, row)
 }
@@ -50,7 +50,7 @@ func measureTable(r *verify.Result) table {
 		Note:  "KL is in nats, against the measure's reference. Conversion error should be fp16 noise; quantization loss is the price of the recipe.",
 		Columns: []column{
 			{"Measure", prose}, {"Mean KL", number}, {"Limit", number}, {"Worst KL", number},
-			{"Top-1", number}, {"Perplexity", number}, {"Reference's", number},
+			{"Top-1", number}, {"Perplexity", number}, {"Reference's perplexity", number},
 		},
 	}
 	for _, m := range measures(r) {
