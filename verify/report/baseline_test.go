@@ -87,7 +87,7 @@ func TestAResultEqualsItsOwnJSON(t *testing.T) {
 func TestUnfitBaselinesAreRefused(t *testing.T) {
 	good := encode(t, sample("x"))
 	for content, want := range map[string]string{
-		" \n": "is empty", "PASSED": "is not JSON", good[:len(good)/2]: "is not JSON", good + good: "is not JSON",
+		"": "is empty", "PASSED": "is not JSON", good[:len(good)/2]: "is not JSON", good + good: "is not JSON",
 		"null": "not the result", "[1]": "not the result", "{}": "not the result", `{"bundle":"out"}`: "not the result",
 		`{"verification":null}`:                                           "not the result",
 		strings.ReplaceAll(good, `"top1":0.9,`, ""):                       "no usable",

@@ -23,6 +23,7 @@ var awkward = []string{
 // parse returns a document's elements and attribute names, and its text with the attributes' values.
 func parse(t *testing.T, format Format, document string) (shape []string, text string) {
 	t.Helper()
+	var all strings.Builder
 	decoder := xml.NewDecoder(strings.NewReader(document))
 	if format == HTML {
 		decoder.Strict, decoder.AutoClose = false, xml.HTMLAutoClose
@@ -30,7 +31,7 @@ func parse(t *testing.T, format Format, document string) (shape []string, text s
 	for {
 		token, err := decoder.Token()
 		if errors.Is(err, io.EOF) {
-			return shape, text
+			return shape, all.String()
 		} else if err != nil {
 			t.Fatalf("%s: %v", format, err)
 		}
@@ -38,10 +39,11 @@ func parse(t *testing.T, format Format, document string) (shape []string, text s
 		case xml.StartElement:
 			shape = append(shape, token.Name.Local)
 			for _, a := range token.Attr {
-				shape, text = append(shape, a.Name.Local), text+a.Value
+				shape = append(shape, a.Name.Local)
+				all.WriteString(a.Value)
 			}
 		case xml.CharData:
-			text += string(token)
+			all.Write(token)
 		}
 	}
 }
@@ -49,7 +51,7 @@ func parse(t *testing.T, format Format, document string) (shape []string, text s
 // splitCode reads a line of Markdown by CommonMark's rule: a run of backticks
 // opens code that ends at the next run of the same length.
 func splitCode(row string) (outside, plain string) {
-	runs := regexp.MustCompile("`+").FindAllStringIndex(row, -1)
+	runs := backticks.FindAllStringIndex(row, -1)
 	at := 0
 	for i := 0; i < len(runs); i++ {
 		open := runs[i]
@@ -66,6 +68,8 @@ func splitCode(row string) (outside, plain string) {
 	}
 	return outside + row[at:], plain + row[at:]
 }
+
+var backticks = regexp.MustCompile("`+")
 
 var markup = regexp.MustCompile("[][<>&*_~$#@!=`|\\\\]|:[\\w/]|\\.[a-zA-Z]")
 
