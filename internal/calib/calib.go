@@ -74,7 +74,7 @@ func (j *Job) Calibrate(ctx context.Context, stage string, formats map[string]Fo
 type pass struct {
 	*Job
 	missing map[string]Format
-	event   progress.Event // counts weights
+	event   progress.Event // counts the bytes of indices
 
 	inputOf   map[string]string // the first matrix with the same input, where there are several
 	lastName  string
@@ -82,9 +82,10 @@ type pass struct {
 }
 
 func (j *Job) newPass(stage string, formats map[string]Format) *pass {
-	p := &pass{Job: j, missing: map[string]Format{}, event: progress.Event{Stage: stage}, inputOf: map[string]string{}}
+	p := &pass{Job: j, missing: map[string]Format{}, event: progress.Event{Stage: stage, Bytes: true}, inputOf: map[string]string{}}
 	for name, format := range formats {
-		size := j.Weights.size(name)
+		rows, cols := j.Weights.shape(name)
+		size := int64(palettize.PackedSize(rows*cols, format.Bits))
 		p.event.Total += size
 		if _, err := j.Store.Palette(name, format); err != nil {
 			p.missing[name] = format
@@ -190,7 +191,7 @@ func (p *pass) fit(ctx context.Context, name string, format Format, input *facto
 			}
 			reporting.Lock()
 			defer reporting.Unlock()
-			p.event.Done += int64(count * cols)
+			p.event.Done += int64(palettize.PackedSize(count*cols, format.Bits))
 			p.Progress.Report(p.event)
 			return nil
 		})

@@ -53,11 +53,6 @@ func (w *Rewritten) shape(name string) (rows, cols int) {
 	return w.tensors[name].Rows, w.tensors[name].Cols
 }
 
-func (w *Rewritten) size(name string) int64 {
-	rows, cols := w.shape(name)
-	return int64(rows) * int64(cols)
-}
-
 // patched is a model in which some matrices are replaced by their palettes.
 type patched struct {
 	*Rewritten
