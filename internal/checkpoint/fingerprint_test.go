@@ -105,7 +105,7 @@ func TestFingerprintCanBeCancelled(t *testing.T) {
 // BenchmarkFingerprint reads a full-size checkpoint with and without checking
 // and hashing it.
 func BenchmarkFingerprint(b *testing.B) {
-	c := open(b, testenv.Need(b, "ANESPLIT_CHECKPOINT", "the folder of a full-size checkpoint"), Options{})
+	c := open(b, testenv.Need(b, "ANESPLIT_BENCH_SOURCE", "the folder of a full-size checkpoint"), Options{})
 	var size int64
 	stored := map[*safetensors.Tensor]*weight{}
 	for _, w := range c.weights {

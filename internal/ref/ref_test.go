@@ -217,7 +217,7 @@ func TestFailuresStopThePass(t *testing.T) {
 
 // BenchmarkForward runs 512 tokens, logits included, through a full-size checkpoint.
 func BenchmarkForward(b *testing.B) {
-	m := open(b, testenv.Need(b, "ANESPLIT_CHECKPOINT", "the folder of a full-size checkpoint"), "")
+	m := open(b, testenv.Need(b, "ANESPLIT_BENCH_SOURCE", "the folder of a full-size checkpoint"), "")
 	ids := make([]int, 512)
 	for i := range ids {
 		ids[i] = i * 7919 % m.Spec.Vocab
