@@ -29,6 +29,16 @@ var breakages = map[string]func(fixture){
 		}
 		f.sealed().fails("tensors", "conversion").says("tensors", verify.Fail, "sin_full.npy", "position 1, column 4").divergesAt("chunk1", 4)
 	},
+	"a RoPE table that goes wrong beyond the window": func(f fixture) {
+		table := f.Model.RoPETables()[2]
+		data, err := os.ReadFile(f.Path(table.File))
+		if err != nil {
+			f.Fatal(err)
+		}
+		clear(data[table.Size(40):])
+		f.write(table.File, data)
+		f.sealed().fails("tensors", "conversion").divergesAt("chunk1", 4)
+	},
 	"a window one too short, in one layer": func(f fixture) {
 		f.editChunk("chunk1", func(g graph) {
 			oldest := g.constant("oldest", append([]float32{-100}, make([]float32, 31)...), 1, 1, 1, 32)

@@ -117,9 +117,10 @@ func (d *drift) windowFault(model *bundle.Model) (jump, bool) {
 		}
 		return median(errs[0]), median(errs[1])
 	}
-	for l, layer := range model.Layers {
-		if filling, full := medians(2 * l); layer.Sliding && full > step*filling {
-			return jump{2 * l, filling, full}, true
+	// Only the first step counts: later layers inherit one that has another cause.
+	for tap := range d.points {
+		if filling, full := medians(tap); full > step*filling {
+			return jump{tap, filling, full}, tap%2 == 0 && model.Layers[tap/2].Sliding
 		}
 	}
 	return jump{}, false
