@@ -1,13 +1,8 @@
 package bundle
 
 import (
-	"bytes"
 	"encoding/binary"
-	"fmt"
 	"math"
-	"regexp"
-	"strconv"
-	"strings"
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/kernel"
@@ -44,21 +39,13 @@ func (m *Model) RoPETables() []RoPETable {
 // the contract's bundles have. A reader needs only Context.
 func (m *Model) RoPERows() int { return max(2*m.Context, 4096) }
 
-const (
-	npyMagic      = "\x93NUMPY\x01\x00" // format 1.0, the only one that Swift reads
-	npyHeaderSize = 128
-)
-
 // Size is the length of Encode's result.
 func (t RoPETable) Size(rows int) int64 { return npyHeaderSize + 2*int64(rows)*int64(t.Width) }
 
 // Encode returns the file. Pair i, in columns i and i + Width/2, turns by
 // frequencies[i] at each position. Angles are float32, as in transformers.
 func (t RoPETable) Encode(rows int, frequencies []float32) []byte {
-	file := make([]byte, 0, t.Size(rows))
-	file = binary.LittleEndian.AppendUint16(append(file, npyMagic...), npyHeaderSize-10)
-	dict := fmt.Sprintf("{'descr': '<f2', 'fortran_order': False, 'shape': (%d, %d), }", rows, t.Width)
-	file = append(file, dict+strings.Repeat(" ", npyHeaderSize-11-len(dict))+"\n"...)
+	file := append(make([]byte, 0, t.Size(rows)), NpyHeader("<f2", rows, t.Width)...)
 	wave := math.Cos
 	if t.Sine {
 		wave = math.Sin
@@ -71,25 +58,6 @@ func (t RoPETable) Encode(rows int, frequencies []float32) []byte {
 		file = append(file, file[start:]...)
 	}
 	return file
-}
-
-var npyShape = regexp.MustCompile(`'shape':\s*\((\d{1,9}),\s*(\d{1,9}),?\s*\)`)
-
-// parseNpy returns the data and shape of a two-dimensional fp16 array.
-func parseNpy(path string, file []byte) (data []byte, rows, width int, err error) {
-	if len(file) >= 10 && string(file[:8]) == npyMagic {
-		start := min(len(file), 10+int(binary.LittleEndian.Uint16(file[8:])))
-		header := file[10:start]
-		if shape := npyShape.FindSubmatch(header); shape != nil && bytes.Contains(header, []byte("'<f2'")) && bytes.Contains(header, []byte("False")) {
-			rows, _ = strconv.Atoi(string(shape[1])) // nine digits at most
-			width, _ = strconv.Atoi(string(shape[2]))
-			if len(file)-start != 2*rows*width {
-				return nil, 0, 0, badinput.Errorf("%s holds %d bytes of data, but its shape [%d, %d] needs %d; %s", path, len(file)-start, rows, width, 2*rows*width, remedy)
-			}
-			return file[start:], rows, width, nil
-		}
-	}
-	return nil, 0, 0, badinput.Errorf("%s is not a two-dimensional fp16 array in NumPy's format 1.0; %s", path, remedy)
 }
 
 // RoPE is an open table.
