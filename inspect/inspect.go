@@ -7,13 +7,13 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/textfile"
 	"github.com/anesplit/anesplit/mil/mlpackage"
 )
 
@@ -70,7 +70,7 @@ func Path(path string, opts Options) (*Report, error) {
 		return nil, badinput.Errorf("%s cannot be inspected: give the .mlpackage folder that it belongs to", path)
 	case ".mlpackage":
 	default:
-		if !exists(filepath.Join(path, mlpackage.ModelPath)) {
+		if !textfile.Exists(filepath.Join(path, mlpackage.ModelPath)) {
 			return describeBundle(path, opts)
 		}
 	}
@@ -79,11 +79,6 @@ func Path(path string, opts Options) (*Report, error) {
 		return nil, err
 	}
 	return &Report{Path: path, Packages: []Package{pkg}}, nil
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 func describeBundle(dir string, opts Options) (*Report, error) {
@@ -115,7 +110,7 @@ func describeBundle(dir string, opts Options) (*Report, error) {
 	}
 	for _, chunk := range b.Chunks() {
 		pkg := Package{Name: chunk.Compiled(), CompiledOnly: true}
-		if source := b.Path(chunk.Package()); exists(source) || !exists(b.Path(chunk.Compiled())) {
+		if source := b.Path(chunk.Package()); textfile.Exists(source) || !textfile.Exists(b.Path(chunk.Compiled())) {
 			if pkg, err = describePackage(source, opts); err != nil {
 				return nil, err
 			}
@@ -127,19 +122,13 @@ func describeBundle(dir string, opts Options) (*Report, error) {
 }
 
 // checkSizes finds files that were cut short or lost. An app ships a chunk
-// compiled, so the package of a compiled chunk may be absent.
+// compiled, so a package may be absent: describeBundle decides.
 func checkSizes(b *bundle.Bundle) error {
 	for _, name := range slices.Sorted(maps.Keys(b.Files)) {
-		switch info, err := os.Stat(b.Path(name)); {
-		case errors.Is(err, fs.ErrNotExist) && inPackage(name): // describeBundle decides
-		case err != nil:
-			return badinput.Errorf("%w; copy or convert the bundle again", err)
-		case info.Size() != b.Files[name].Size:
-			return badinput.Errorf("%s has %d bytes, but the manifest says %d; copy or convert the bundle again",
-				b.Path(name), info.Size(), b.Files[name].Size)
+		err := b.CheckSize(name)
+		if absentPackage := errors.Is(err, fs.ErrNotExist) && strings.Contains(name, ".mlpackage/"); err != nil && !absentPackage {
+			return err
 		}
 	}
 	return nil
 }
-
-func inPackage(name string) bool { return strings.Contains(name, ".mlpackage/") }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -13,7 +12,7 @@ import (
 	"github.com/anesplit/anesplit/internal/textfile"
 )
 
-const remedy = "copy the bundle again, or convert the model again"
+const remedy = bundle.Remedy
 
 func loadChunk(ctx context.Context, backend Backend, b *bundle.Bundle, spec *bundle.Chunk) (Chunk, error) {
 	if err := ctx.Err(); err != nil {
@@ -54,12 +53,8 @@ func blameDamage(b *bundle.Bundle, spec *bundle.Chunk, failure error) error {
 		if !strings.HasPrefix(name, spec.Package()+"/") {
 			continue
 		}
-		info, err := os.Stat(b.Path(name))
-		if err != nil {
-			return badinput.Errorf("%w; %s", err, remedy)
-		}
-		if want := b.Files[name].Size; info.Size() != want {
-			return badinput.Errorf("%s has %d bytes, but the manifest says %d; %s", b.Path(name), info.Size(), want, remedy)
+		if err := b.CheckSize(name); err != nil {
+			return err
 		}
 	}
 	return failure

@@ -2,11 +2,8 @@ package split
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -117,7 +114,7 @@ func checkFiles(ctx context.Context, b *bundle.Bundle, opts Options) error {
 	group.SetLimit(opts.jobs())
 	for _, name := range names {
 		group.Go(func() error {
-			if hashFile(running, b.Path(name), m) == b.Files[name].SHA256 {
+			if sum, err := b.HashFile(running, name, m.add); err == nil && sum == b.Files[name].SHA256 {
 				return nil
 			}
 			if err := running.Err(); err != nil {
@@ -127,26 +124,6 @@ func checkFiles(ctx context.Context, b *bundle.Bundle, opts Options) error {
 		})
 	}
 	return group.Wait()
-}
-
-// hashFile returns a file's SHA-256, or "" if it cannot be read to its end.
-func hashFile(ctx context.Context, name string, m *meter) string {
-	file, err := os.Open(name)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = file.Close() }()
-	hash, buffer := sha256.New(), make([]byte, 256<<10)
-	for err == nil && ctx.Err() == nil {
-		var n int
-		n, err = file.Read(buffer)
-		hash.Write(buffer[:n])
-		m.add(int64(n))
-	}
-	if !errors.Is(err, io.EOF) {
-		return ""
-	}
-	return hex.EncodeToString(hash.Sum(nil))
 }
 
 // existingLayout describes a bundle that is up to date. Refining may have moved its

@@ -3,11 +3,8 @@ package verify
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -17,7 +14,6 @@ import (
 
 	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/internal/mlmodelc"
-	"github.com/anesplit/anesplit/internal/textfile"
 )
 
 func (v *verifier) checkFiles(ctx context.Context) error {
@@ -137,7 +133,7 @@ func (v *verifier) hashFiles(ctx context.Context) (faults []string, err error) {
 	slices.SortStableFunc(inodes, func(a, b *inode) int { return cmp.Compare(b.info.Size(), a.info.Size()) })
 	advance := v.stage("hashing", total, true)
 	err = forEach(ctx, v.Jobs, len(inodes), func(_, i int) error {
-		inodes[i].sum, inodes[i].err = hashFile(ctx, v.bundle.Path(inodes[i].names[0]), advance)
+		inodes[i].sum, inodes[i].err = v.bundle.HashFile(ctx, inodes[i].names[0], advance)
 		return nil
 	})
 	for _, n := range inodes {
@@ -163,21 +159,4 @@ func (v *verifier) distinctBytes() (total int64) {
 		seen[file] = true
 	}
 	return total
-}
-
-func hashFile(ctx context.Context, name string, advance func(int64)) (string, error) {
-	f, size, err := textfile.Open(name)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = f.Close() }()
-	const step = 32 << 20
-	hash, buffer := sha256.New(), make([]byte, min(size+1, 256<<10))
-	for ctx.Err() == nil {
-		n, err := io.CopyBuffer(hash, io.LimitReader(f, step), buffer)
-		if advance(n); n < step || err != nil {
-			return hex.EncodeToString(hash.Sum(nil)), err
-		}
-	}
-	return "", ctx.Err()
 }

@@ -107,7 +107,7 @@ func (t *Table) section(path string, offset, size int64) ([]byte, error) {
 		return nil, err
 	}
 	if have := int64(len(file)); have-size < offset || t.Encoding != HeadPalette && have != size {
-		return nil, badinput.Errorf("%s has %d bytes, but the model needs %d; %s", path, have, offset+size, remedy)
+		return nil, badinput.Errorf("%s has %d bytes, but the model needs %d; %s", path, have, offset+size, Remedy)
 	}
 	return file[offset : offset+size], nil
 }

@@ -21,7 +21,7 @@ func (b *Bundle) readForeign() error {
 	}
 	layers, err := c.layers()
 	if err != nil {
-		return badinput.Errorf("%s: %w; %s", path, err, remedy)
+		return badinput.Errorf("%s: %w; %s", path, err, Remedy)
 	}
 	b.Options.Context = c.Context
 	b.Model = Model{
@@ -39,7 +39,7 @@ func (b *Bundle) readForeign() error {
 		return err
 	}
 	if err := b.validateModel(); err != nil {
-		return badinput.Errorf("%s: %w; %s", path, err, remedy)
+		return badinput.Errorf("%s: %w; %s", path, err, Remedy)
 	}
 	return nil
 }
@@ -83,7 +83,7 @@ func (b *Bundle) findChunks() error {
 			break
 		}
 		if count == 4 {
-			return badinput.Errorf("%s has neither %s nor %s; %s", b.Dir, ManifestFile, b.Decode[missing].Package(), remedy)
+			return badinput.Errorf("%s has neither %s nor %s; %s", b.Dir, ManifestFile, b.Decode[missing].Package(), Remedy)
 		}
 	}
 	return nil

@@ -33,10 +33,10 @@ func parseNpy(path string, file []byte) (data []byte, rows, width int, err error
 			rows, _ = strconv.Atoi(string(shape[1])) // nine digits at most
 			width, _ = strconv.Atoi(string(shape[2]))
 			if len(file)-start != 2*rows*width {
-				return nil, 0, 0, badinput.Errorf("%s holds %d bytes of data, but its shape [%d, %d] needs %d; %s", path, len(file)-start, rows, width, 2*rows*width, remedy)
+				return nil, 0, 0, badinput.Errorf("%s holds %d bytes of data, but its shape [%d, %d] needs %d; %s", path, len(file)-start, rows, width, 2*rows*width, Remedy)
 			}
 			return file[start:], rows, width, nil
 		}
 	}
-	return nil, 0, 0, badinput.Errorf("%s is not a two-dimensional fp16 array in NumPy's format 1.0; %s", path, remedy)
+	return nil, 0, 0, badinput.Errorf("%s is not a two-dimensional fp16 array in NumPy's format 1.0; %s", path, Remedy)
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/anesplit/anesplit/internal/textfile"
 )
 
-const remedy = "copy the bundle again, or convert the model again"
+// Remedy ends the message about a damaged bundle.
+const Remedy = "copy the bundle again, or convert the model again"
 
 // Bundle is a folder whose manifest has been read and found consistent.
 type Bundle struct {
@@ -70,13 +71,13 @@ func (m *Manifest) decode(path string, data []byte) error {
 	case head.Version > FormatVersion:
 		return badinput.Errorf("%s has format version %d, but this anesplit reads up to %d; install a newer one", path, head.Version, FormatVersion)
 	case head.Version < 1:
-		return badinput.Errorf("%s has no format_version, so anesplit did not write it; %s", path, remedy)
+		return badinput.Errorf("%s has no format_version, so anesplit did not write it; %s", path, Remedy)
 	}
 	if err := textfile.Decode(path, data, m); err != nil {
 		return err
 	}
 	if err := m.Validate(); err != nil {
-		return badinput.Errorf("%s: %w; %s", path, err, remedy)
+		return badinput.Errorf("%s: %w; %s", path, err, Remedy)
 	}
 	return nil
 }
@@ -87,7 +88,7 @@ type mapped struct{ files []*mmap.File }
 func (m *mapped) open(path string) ([]byte, error) {
 	file, err := mmap.Open(path)
 	if err != nil {
-		return nil, badinput.Errorf("%w; %s", err, remedy)
+		return nil, badinput.Errorf("%w; %s", err, Remedy)
 	}
 	m.files = append(m.files, file)
 	return file.Bytes(), nil

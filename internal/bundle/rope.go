@@ -74,7 +74,7 @@ func (b *Bundle) OpenRoPE(t RoPETable) (*RoPE, error) {
 	if err == nil && (r.Width != t.Width || r.Positions < b.Model.Context) {
 		_ = r.Close()
 		return nil, badinput.Errorf("%s has shape [%d, %d], but the model needs %d rows of %d; %s",
-			b.Path(t.File), r.Positions, r.Width, b.Model.Context, t.Width, remedy)
+			b.Path(t.File), r.Positions, r.Width, b.Model.Context, t.Width, Remedy)
 	}
 	return r, err
 }
