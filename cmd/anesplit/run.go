@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/termtext"
-	"github.com/anesplit/anesplit/internal/usertext"
 	"github.com/anesplit/anesplit/runtime"
 )
 
@@ -178,39 +176,4 @@ func (r *runner) answer(ctx context.Context, prompt []int) (*runtime.Result, err
 		r.warn(fmt.Sprintf("the answer ends because the context of %d tokens is full; convert with a larger --context for more", r.model.Info().Context))
 	}
 	return result, err
-}
-
-func readPrompt(stdin io.Reader) (string, error) {
-	data, err := io.ReadAll(io.LimitReader(usertext.NewReader(stdin), maxPromptBytes+1))
-	switch {
-	case err != nil:
-	case len(data) > maxPromptBytes:
-		err = fmt.Errorf("it has over %d bytes, more than any context holds", maxPromptBytes)
-	case strings.TrimSpace(string(data)) == "":
-		err = errors.New("it is empty; give the prompt there, or with --prompt or --ids")
-	default:
-		err = usertext.Check(data)
-	}
-	if err != nil {
-		return "", badinput.Errorf("the prompt on stdin: %w", err)
-	}
-	// The newline that ends the last line is not part of the text: "echo TEXT |" equals -p TEXT.
-	return strings.TrimSuffix(strings.ReplaceAll(string(data), "\r\n", "\n"), "\n"), nil
-}
-
-// interruptibly lets Ctrl-C end the wait for a read. The read itself ends with the process.
-func interruptibly(ctx context.Context, read func() (string, error)) (string, error) {
-	var text string
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		text, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return text, err
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
 }

@@ -29,15 +29,8 @@ and "add_generation_prompt" (true if absent), go to the chat template.`,
 			if isTerminal(a.stdin) && !a.quiet {
 				fmt.Fprintln(a.stderr, "Type a JSON string or conversation on each line, and Ctrl-D to end.")
 			}
-			// A read of stdin cannot be cancelled, so Ctrl-C leaves it behind.
-			done := make(chan error, 1)
-			go func() { done <- tok.EncodeLines(a.stdout, a.stdin) }()
-			select {
-			case err := <-done:
-				return err
-			case <-cmd.Context().Done():
-				return cmd.Context().Err()
-			}
+			_, err = interruptibly(cmd.Context(), func() (any, error) { return nil, tok.EncodeLines(a.stdout, a.stdin) })
+			return err
 		},
 	}
 }

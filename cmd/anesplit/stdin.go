@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/usertext"
+)
+
+func readPrompt(stdin io.Reader) (string, error) {
+	data, err := io.ReadAll(io.LimitReader(usertext.NewReader(stdin), maxPromptBytes+1))
+	switch {
+	case err != nil:
+	case len(data) > maxPromptBytes:
+		err = fmt.Errorf("it has over %d bytes, more than any context holds", maxPromptBytes)
+	case strings.TrimSpace(string(data)) == "":
+		err = errors.New("it is empty; give the prompt there, or with --prompt or --ids")
+	default:
+		err = usertext.Check(data)
+	}
+	if err != nil {
+		return "", badinput.Errorf("the prompt on stdin: %w", err)
+	}
+	// The newline that ends the last line is not part of the text: "echo TEXT |" equals -p TEXT.
+	return strings.TrimSuffix(strings.ReplaceAll(string(data), "\r\n", "\n"), "\n"), nil
+}
+
+// interruptibly lets Ctrl-C end the wait for a read. The read itself ends with the process.
+func interruptibly[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
