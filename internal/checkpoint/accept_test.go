@@ -207,7 +207,7 @@ func TestFineTuneWithAddedTokens(t *testing.T) {
 	c := open(t, d.save(), Options{})
 	wantWarning(t, c, "512 rows for 515 tokens")
 	rows, cols := rowsOf(t, c, table), c.weights[table].cols
-	if _, plain := c.Plain(table); plain || !slices.Equal(rows[512*cols:], slices.Repeat(rows[:cols], 3)) {
+	if c.weights[table].plain() || !slices.Equal(rows[512*cols:], slices.Repeat(rows[:cols], 3)) {
 		t.Error("the added tokens do not have the padding token's row")
 	}
 	fingerprint(t, c)

@@ -16,6 +16,9 @@ import (
 	"github.com/anesplit/anesplit/safetensors"
 )
 
+// FingerprintLength is the length of every fingerprint.
+const FingerprintLength = len("xxh3:") + 32
+
 // Fingerprint identifies the checkpoint's content: the model that the config
 // describes, the values of its tensors with any adapter merged, the tokenizer,
 // the template and the stop ids. Names, sharding, unused tensors and the type
@@ -84,17 +87,6 @@ func (r *Recorder) Rows(name string, first, count int, dst []float32) error {
 		first += len(block) / w.cols
 	}
 	return nil
-}
-
-// Raw is [Checkpoint.Raw].
-func (r *Recorder) Raw(name string, first, count int, dst []byte) ([]byte, safetensors.DType, error) {
-	data, dtype, err := r.source.Raw(name, first, count, dst)
-	if err == nil && dtype != "" {
-		s := borrow()
-		defer scratches.Put(s)
-		r.record(r.source.weights[name], first, data, dtype, s)
-	}
-	return data, dtype, err
 }
 
 // record adds to the sum the rows in data that are new.
@@ -177,7 +169,9 @@ func (r *Recorder) readUnseenRows(w *weight, first, end int) (err error) {
 		}
 		count := min(w.blockRows(), end-first)
 		if w.plain() {
-			s.raw, _, err = r.Raw(w.name, first, count, s.raw)
+			if s.raw, err = w.readRaw(first, count, s.raw); err == nil {
+				r.record(w, first, s.raw, w.stored.DType, s)
+			}
 		} else {
 			s.values = resize(s.values, count*w.cols)
 			err = r.Rows(w.name, first, count, s.values)
@@ -186,6 +180,3 @@ func (r *Recorder) readUnseenRows(w *weight, first, end int) (err error) {
 	}
 	return err
 }
-
-// FingerprintLength is the length of every fingerprint.
-const FingerprintLength = len("xxh3:") + 32

@@ -80,9 +80,9 @@ func TestRecorderAgreesWhateverIsRead(t *testing.T) {
 			count := random.IntN(tensor.Rows - first + 1)
 			got := make([]float32, count*tensor.Cols)
 			if random.IntN(2) == 0 {
-				data, dtype, err := r.Raw(tensor.Name, first, count, nil)
-				if _, plain := c.Plain(tensor.Name); err != nil || len(data) != len(got)*dtype.Size() || plain == (tensor.Class == arch.ClassNorm) {
-					t.Fatalf("%s: %d bytes of %q, plain %t, error %v", tensor.Name, len(data), dtype, plain, err)
+				w := c.weights[tensor.Name]
+				if err := r.readUnseenRows(w, first, first+count); err != nil || w.plain() == (tensor.Class == arch.ClassNorm) {
+					t.Fatalf("%s: plain %t, error %v", tensor.Name, w.plain(), err)
 				}
 			} else if err := r.Rows(tensor.Name, first, count, got); err != nil || !slices.Equal(got, rowsOf(t, c, tensor.Name)[first*tensor.Cols:][:len(got)]) {
 				t.Fatalf("%s: wrong rows, error %v", tensor.Name, err)

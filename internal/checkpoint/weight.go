@@ -30,28 +30,6 @@ func (c *Checkpoint) Rows(name string, first, count int, dst []float32) error {
 	return w.read(first, count, dst)
 }
 
-// Plain returns a tensor's stored type, and whether its stored values are the
-// ones that Rows gives, so that Raw may be used.
-func (c *Checkpoint) Plain(name string) (safetensors.DType, bool) {
-	w := c.weights[name]
-	if w == nil {
-		return "", false
-	}
-	return w.stored.DType, w.plain()
-}
-
-// Raw is Rows without the widening, for a plain tensor. It reads into dst, or
-// into a new slice if dst's capacity is too small. For a tensor that is not
-// plain it reads nothing and returns nil and the empty type.
-func (c *Checkpoint) Raw(name string, first, count int, dst []byte) ([]byte, safetensors.DType, error) {
-	w, err := c.lookup(name, first, count)
-	if err != nil || !w.plain() {
-		return nil, "", err
-	}
-	data, err := w.readRaw(first, count, dst)
-	return data, w.stored.DType, err
-}
-
 func (c *Checkpoint) lookup(name string, first, count int) (*weight, error) {
 	w := c.weights[name]
 	if w == nil {
@@ -63,6 +41,7 @@ func (c *Checkpoint) lookup(name string, first, count int) (*weight, error) {
 	return w, nil
 }
 
+// plain reports whether the stored values are the ones that Rows gives.
 func (w *weight) plain() bool {
 	return w.offset == 0 && w.update == nil && w.stored.Rows() >= w.rows
 }
@@ -121,6 +100,7 @@ func (w *weight) readBlock(first int, dst []float32) error {
 	return w.checkValues(first, dst)
 }
 
+// readRaw is read without the widening, for a plain weight. It grows dst if need be.
 func (w *weight) readRaw(first, count int, dst []byte) ([]byte, error) {
 	data, err := w.stored.ReadRaw(first, count, dst)
 	if err != nil {
