@@ -3,7 +3,6 @@
 package chat
 
 import (
-	"encoding/json"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -27,8 +26,7 @@ type Message struct {
 // A Conversation is what a template renders.
 type Conversation struct {
 	Messages []Message
-	// Tools is a JSON array of tool declarations, or empty.
-	Tools json.RawMessage
+
 	// NoGenerationPrompt leaves out the start of the model's next turn.
 	NoGenerationPrompt bool
 
@@ -65,12 +63,6 @@ func (c Conversation) variables() (map[string]jinja.Value, error) {
 	variables := map[string]jinja.Value{
 		"messages": jinja.NewList(messages), "tools": jinja.None(), "documents": jinja.None(),
 		"add_generation_prompt": jinja.NewBool(!c.NoGenerationPrompt),
-	}
-	if len(c.Tools) > 0 {
-		var err error
-		if variables["tools"], err = parseJSON(c.Tools); err != nil {
-			return nil, badinput.Errorf("the tools: %w", err)
-		}
 	}
 	if c.parsed != nil {
 		for name, v := range c.parsed.Data {
@@ -138,16 +130,6 @@ func (f *Format) findBOS(configured bool) int {
 // HasTemplate reports whether the model has a chat template.
 func (f *Format) HasTemplate() bool { return f.template != nil }
 
-// CheckTemplate reports a template that cannot be parsed.
-func (f *Format) CheckTemplate() error {
-	if f.template != nil {
-		if _, err := f.template(); err != nil {
-			return badinput.Errorf("the chat template cannot be read: %w", err)
-		}
-	}
-	return nil
-}
-
 // Text returns the ids of a plain prompt. They start with exactly one BOS if the
 // model uses one, whether or not the text spells it out.
 func (f *Format) Text(text string) []int {
@@ -177,7 +159,7 @@ func (f *Format) Render(c Conversation) (string, error) {
 	}
 	t, err := f.template()
 	if err != nil {
-		return "", f.CheckTemplate()
+		return "", badinput.Errorf("the chat template cannot be read: %w", err)
 	}
 	text, err := t.render(variables)
 	if err != nil {
