@@ -138,11 +138,7 @@ func (bp *blueprint) drawChunk(chunk bundle.Chunk) error {
 		return fmt.Errorf("%s: %w", chunk.Name, err)
 	}
 	drawn.ops = len(slices.DeleteFunc(slices.Clone(program.Main().Ops), (*mil.Op).IsConstant))
-	recipe := bp.manifest.Options
-	bp.findings = append(bp.findings, lint.Program(program, lint.Options{
-		Chunk: chunk.Name, Layers: chunk.Layers[1] - chunk.Layers[0], WeightBytes: drawn.weights.Size(),
-		AllowLarge: recipe.MaxChunkBytes > DefaultMaxChunkBytes, Dense: recipe.Bits == lower.DenseBits,
-	})...)
+	bp.findings = append(bp.findings, lint.Program(program, lint.OptionsFor(bp.manifest.Options, chunk, drawn.weights.Size()))...)
 	bp.chunks = append(bp.chunks, drawn)
 	return nil
 }

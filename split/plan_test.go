@@ -129,3 +129,15 @@ func TestEveryPlanGivesTheSameLogits(t *testing.T) {
 		})
 	}
 }
+
+func TestPlanDoesNotWarnOfDenseWeightsThatWereAskedFor(t *testing.T) {
+	layout, err := split.Plan(testenv.Model(t, "tiny-llama"), split.Options{Rules: []split.Rule{{Match: "head", Bits: 16}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, finding := range layout.Lint {
+		if finding.Rule == "dense-weight" {
+			t.Errorf("plan finds what verify does not: %+v", finding)
+		}
+	}
+}

@@ -14,12 +14,6 @@ import (
 	"github.com/anesplit/anesplit/mil/mlpackage"
 )
 
-// The most that is known to run on a phone, shown where the bundle sets no limit.
-const (
-	provenLayers = 21
-	provenBytes  = 985_000_000
-)
-
 // checkStructure runs the checks "contract", "programs" and "lint".
 func (v *verifier) checkStructure(ctx context.Context) error {
 	var faults, unread []string
@@ -31,7 +25,7 @@ func (v *verifier) checkStructure(ctx context.Context) error {
 		options := v.bundle.Options
 		v.result.Chunks = append(v.result.Chunks, Chunk{
 			Name: chunk.Name, Prefill: i >= len(v.bundle.Decode), FirstLayer: chunk.Layers[0], Layers: chunk.Layers[1] - chunk.Layers[0],
-			MaxLayers: cmp.Or(options.MaxLayers, provenLayers), MaxBytes: cmp.Or(options.MaxChunkBytes, provenBytes),
+			MaxLayers: cmp.Or(options.MaxLayers, lint.ProvenLayers), MaxBytes: cmp.Or(options.MaxChunkBytes, lint.ProvenBytes),
 		})
 		if v.bundle.Foreign() && !textfile.Exists(v.bundle.Path(chunk.Package())) {
 			unread = append(unread, chunk.Compiled()+" comes without its package, so its program cannot be read")
@@ -68,13 +62,10 @@ func (v *verifier) checkPackage(chunk bundle.Chunk, info *Chunk, ports *portChec
 	info.Bytes = pkg.WeightSize
 	info.Ops = len(slices.DeleteFunc(slices.Clone(main.Ops), (*mil.Op).IsConstant))
 	ports.check(chunk, main)
-	options := v.bundle.Options
+	options := lint.OptionsFor(v.bundle.Options, chunk, info.Bytes)
+	options.Release = pkg.Release
 	if err := mmap.Guard(func() error {
-		v.findings = append(v.findings, lint.Program(pkg.Program, lint.Options{
-			Chunk: chunk.Name, Layers: info.Layers, WeightBytes: info.Bytes, Release: pkg.Release,
-			AllowLarge: options.MaxChunkBytes > provenBytes,
-			Dense:      options.Bits == 16 || slices.ContainsFunc(options.Rules, func(r bundle.Rule) bool { return r.Bits == 16 }),
-		})...)
+		v.findings = append(v.findings, lint.Program(pkg.Program, options)...)
 		return nil
 	}); err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/mil"
 )
 
@@ -68,6 +69,15 @@ type Options struct {
 	Release func([]byte)
 }
 
+// OptionsFor describes a chunk of a bundle that is made with the given recipe.
+func OptionsFor(recipe bundle.Options, chunk bundle.Chunk, weightBytes int64) Options {
+	return Options{
+		Chunk: chunk.Name, Layers: chunk.Layers[1] - chunk.Layers[0], WeightBytes: weightBytes,
+		AllowLarge: recipe.MaxChunkBytes > ProvenBytes,
+		Dense:      recipe.Bits == 16 || slices.ContainsFunc(recipe.Rules, func(r bundle.Rule) bool { return r.Bits == 16 }),
+	}
+}
+
 // Program applies the static rules, and returns errors before warnings. The
 // program need not pass mil.Check, and its blobs may be promises. Data that is
 // present is read, so guard the call if it is mapped.
@@ -114,14 +124,14 @@ func (l *linter) chunk(p *mil.Program) {
 	switch megabytes := float64(l.WeightBytes) / 1e6; {
 	case l.WeightBytes > maxBytes && !l.AllowLarge && !l.Dense:
 		l.report(ChunkTooLarge, "", "%.1f MB of weights, above the 1,000 MB that iOS accepts; use more chunks", megabytes)
-	case l.WeightBytes > provenBytes:
+	case l.WeightBytes > ProvenBytes:
 		l.report(LargeChunk, "", "%.1f MB of weights; the largest chunk known to run on a phone has 985 MB", megabytes)
 	}
 	switch {
 	case l.Layers >= failingLayers:
 		l.report(ChunkTooDeep, "", "%d layers; a chunk of %d failed to load on a phone; use more chunks", l.Layers, failingLayers)
-	case l.Layers > provenLayers:
-		l.report(DeepChunk, "", "%d layers; the deepest chunk known to run on a phone has %d", l.Layers, provenLayers)
+	case l.Layers > ProvenLayers:
+		l.report(DeepChunk, "", "%d layers; the deepest chunk known to run on a phone has %d", l.Layers, ProvenLayers)
 	}
 }
 

@@ -22,7 +22,7 @@ type fixture struct {
 }
 
 func newFixture() *fixture {
-	f := &fixture{Builder: mil.NewBuilder(), opts: Options{Chunk: "chunk4", Layers: provenLayers, WeightBytes: provenBytes}}
+	f := &fixture{Builder: mil.NewBuilder(), opts: Options{Chunk: "chunk4", Layers: ProvenLayers, WeightBytes: ProvenBytes}}
 	f.x = f.Input("x", mil.FP16, 1, 64, 1, 1)
 	scores := f.op("add", f.x, "y", f.Input("causal_mask", mil.FP16, 1, 64, 1, 1))
 	reduce := func(kind string, x *mil.Value) *mil.Value { return f.op(kind, x, "axes", []int{1}, "keep_dims", true) }

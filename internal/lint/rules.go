@@ -67,7 +67,13 @@ var severities = map[string]Severity{
 	ContractMismatch: Error, SubnormalScale: Warning,
 }
 
-// The thresholds of the static rules.
+// The largest and the deepest chunk that is known to run on a phone.
+const (
+	ProvenBytes  = 985_000_000
+	ProvenLayers = 21
+)
+
+// The other thresholds of the static rules.
 const (
 	maxRank          = 5
 	maxChannels      = 65536
@@ -77,9 +83,7 @@ const (
 	minGroupRows     = 4
 	maxDenseElements = 2048
 	maxBytes         = 1_000_000_000
-	provenBytes      = 985_000_000
 	failingLayers    = 35
-	provenLayers     = 21
 	provenOps        = 2400
 	maxStates        = 2
 )
