@@ -137,6 +137,9 @@ func (s *scanner) id() int32 {
 			return 0
 		}
 	}
+	if s.pos == len(s.data) { // what is left of a number could pass for another token's id
+		s.unexpected("more")
+	}
 	return id
 }
 

@@ -200,3 +200,12 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestEveryTruncationIsCalledOne(t *testing.T) {
+	good := bytes.TrimSpace(family(t, "llama3"))
+	for n := 1; n < len(good); n += 1 + len(good)/1500 {
+		if _, err := Parse(good[:n]); err == nil || !strings.Contains(err.Error(), "cut off") {
+			t.Fatalf("after %q: %v", good[max(0, n-20):n], err)
+		}
+	}
+}
