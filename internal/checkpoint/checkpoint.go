@@ -83,7 +83,12 @@ func (c *Checkpoint) open(path string, opts Options) error {
 			return err
 		}
 	}
-	// Last of the checks, because it alone can read many weights.
+	// Last of the checks, because they alone can read many weights.
+	if !opts.HeadersOnly {
+		if err := c.warnOfBlank(); err != nil {
+			return err
+		}
+	}
 	if err := c.tieHead(opts.HeadersOnly); err != nil {
 		return err
 	}

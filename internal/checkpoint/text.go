@@ -171,15 +171,20 @@ func (c *Checkpoint) Format() (*chat.Format, error) {
 }
 
 // tryTemplate renders the shortest conversation, with a system message if the
-// template insists on one.
+// template insists on one. Any text is valid Jinja, a saved error page included,
+// so the user's words must also come out.
 func tryTemplate(format *chat.Format) error {
 	if !format.HasTemplate() {
 		return nil
 	}
-	messages := []chat.Message{{Role: "system", Content: "Be brief."}, {Role: "user", Content: "Hello."}}
-	_, err := format.Render(chat.Conversation{Messages: messages[1:]})
-	if err != nil {
-		_, err = format.Render(chat.Conversation{Messages: messages})
+	const words = "271828" // digits survive a filter that changes case or escapes
+	messages := []chat.Message{{Role: "system", Content: "Be brief."}, {Role: "user", Content: words}}
+	text, err := format.Render(chat.Conversation{Messages: messages[1:]})
+	if err != nil || !strings.Contains(text, words) {
+		text, err = format.Render(chat.Conversation{Messages: messages})
+	}
+	if err == nil && !strings.Contains(text, words) {
+		return fmt.Errorf("the chat template leaves out the user's message, and gives %.40q", text)
 	}
 	return err
 }
