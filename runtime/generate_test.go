@@ -76,6 +76,7 @@ func TestPromptsHaveOneBOSOrNone(t *testing.T) {
 func TestBaseModelTakesOnlyPlainText(t *testing.T) {
 	dir := editable(t, dense(t, "tiny-llama"))
 	must(t, os.Remove(filepath.Join(dir, bundle.TokenizerDir, "chat_template.jinja")))
+	editManifest(t, dir, func(m *bundle.Manifest) { delete(m.Files, bundle.TokenizerDir+"/chat_template.jinja") })
 	m := open(t, dir, runtime.Options{})
 	_, err := m.Chat(t.Context(), []runtime.Message{{Role: "user", Content: "light"}}, runtime.GenerateOptions{}, nil)
 	if ids, plainErr := m.Encode("light"); !errors.Is(err, runtime.ErrNoTemplate) || plainErr != nil || len(ids) < 2 {

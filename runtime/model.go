@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"path"
 	"slices"
 	"sync"
 
@@ -61,7 +63,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 		}
 	}
 	m := &Model{engine: &engine{bundle: b}}
-	m.format = sync.OnceValues(func() (*chat.Format, error) { return chat.Open(b.Path(bundle.TokenizerDir)) })
+	m.format = sync.OnceValues(func() (*chat.Format, error) { return openFormat(b) })
 	go m.format() //nolint:errcheck // OnceValues keeps the error for whoever first needs the tokenizer
 
 	if err := m.engine.open(ctx, opts.Backend, !opts.NoPrefill, opts.Progress); err != nil {
@@ -78,6 +80,20 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 		m.info.Prefill = m.engine.prefill.rows
 	}
 	return m, nil
+}
+
+// openFormat reads the tokenizer and the template. A checkpoint may lack some of their files, so
+// only the manifest can tell that one was lost, which would change the prompts without a word.
+func openFormat(b *bundle.Bundle) (*chat.Format, error) {
+	for _, name := range slices.Sorted(maps.Keys(b.Files)) {
+		if path.Dir(name) != bundle.TokenizerDir {
+			continue
+		}
+		if err := b.CheckSize(name); errors.Is(err, fs.ErrNotExist) { // another size may be an edit
+			return nil, err
+		}
+	}
+	return chat.Open(b.Path(bundle.TokenizerDir))
 }
 
 // Info describes the model.
