@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Shows under qemu-user that arm64 passes the tests and writes the same bundles as this machine.
+# Usage: arm64.sh [PACKAGE...]. Emulation is slow, so the default is the packages whose
+# results could depend on the CPU; give ./... for all.
+set -euo pipefail
+# shellcheck source=.ci/common.sh
+. .ci/common.sh
+build_anesplit
+
+[ $# -gt 0 ] || set -- ./internal/kernel ./palettize ./internal/transform
+ANESPLIT_EMULATED=1 GOARCH=arm64 go test -timeout 1h -exec qemu-aarch64 "$@"
+
+GOARCH=arm64 go build -o "$work/arm64" ./cmd/anesplit
+same() {
+	"$anesplit" convert "$@" -o "$work/native" --force --quiet >/dev/null
+	qemu-aarch64 "$work/arm64" convert "$@" -o "$work/emulated" --force --quiet --jobs 3 >/dev/null
+	diff -r "$work/native" "$work/emulated"
+	echo "same bytes: $*"
+}
+same testdata/tiny-e2b --prefill 64
+same testdata/tiny-llama --lora testdata/tiny-llama-lora --bits 6 --row-scales --embedding-bits 5
+same testdata/tiny-gemma3-hot --bits 3

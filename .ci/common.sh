@@ -1,0 +1,15 @@
+# shellcheck shell=bash
+# Sourced by the scripts here, from the top of the repository.
+
+export REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+export CGO_ENABLED=0 PYTHONDONTWRITEBYTECODE=1
+
+step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
+
+# build_anesplit sets $work, a folder that is removed on exit, and $anesplit, a binary in it.
+build_anesplit() {
+	work=$(mktemp -d)
+	trap 'rm -rf "$work"' EXIT
+	anesplit=$work/anesplit
+	go build -o "$anesplit" ./cmd/anesplit
+}
