@@ -16,8 +16,10 @@ import (
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/meter"
 	"github.com/anesplit/anesplit/mil"
 	"github.com/anesplit/anesplit/mil/mlpackage"
+	"github.com/anesplit/anesplit/progress"
 )
 
 // A difference is why an existing bundle is not the one that would be written.
@@ -109,12 +111,12 @@ func checkFiles(ctx context.Context, b *bundle.Bundle, opts Options) error {
 			infos[hash], names, total = info, append(names, name), total+info.Size()
 		}
 	}
-	m := newMeter(opts.Progress, "checking the existing bundle", total)
+	m := meter.Start(opts.Progress, progress.Event{Stage: "checking the existing bundle", Total: total, Bytes: true})
 	group, running := errgroup.WithContext(ctx)
 	group.SetLimit(opts.jobs())
 	for _, name := range names {
 		group.Go(func() error {
-			if sum, err := b.HashFile(running, name, m.add); err == nil && sum == b.Files[name].SHA256 {
+			if sum, err := b.HashFile(running, name, m.Add); err == nil && sum == b.Files[name].SHA256 {
 				return nil
 			}
 			if err := running.Err(); err != nil {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/meter"
 	"github.com/anesplit/anesplit/internal/publish"
 )
 
@@ -47,7 +48,7 @@ type output struct {
 	name  string
 	size  int64
 	file  *publish.File
-	meter *meter
+	meter *meter.Meter
 
 	mu      sync.Mutex
 	waiting map[int64]block // by offset
@@ -57,7 +58,7 @@ type output struct {
 	flushed int64
 }
 
-func newOutput(stage *publish.Stage, m *meter, name string, size int64) (*output, error) {
+func newOutput(stage *publish.Stage, m *meter.Meter, name string, size int64) (*output, error) {
 	file, err := stage.Create(name)
 	if err != nil {
 		return nil, err
@@ -79,7 +80,7 @@ func (o *output) write(offset int64, b block) error {
 	if err := o.file.Write(offset, b.data); err != nil {
 		return err
 	}
-	o.meter.add(int64(len(b.data)))
+	o.meter.Add(int64(len(b.data)))
 	return nil
 }
 

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/anesplit/anesplit/internal/kernel"
-	"github.com/anesplit/anesplit/progress"
 )
 
 // A task makes a block of the bundle. Every byte's place is fixed beforehand, so
@@ -97,24 +96,4 @@ func runTasks(ctx context.Context, jobs int, tasks []task) error {
 		})
 	}
 	return group.Wait()
-}
-
-// A meter counts the bytes of one stage.
-type meter struct {
-	mu     sync.Mutex
-	event  progress.Event
-	report progress.Func
-}
-
-func newMeter(report progress.Func, stage string, total int64) *meter {
-	m := &meter{event: progress.Event{Stage: stage, Total: total, Bytes: true}, report: report}
-	m.add(0)
-	return m
-}
-
-func (m *meter) add(n int64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.event.Done += n
-	m.report.Report(m.event)
 }

@@ -14,9 +14,11 @@ import (
 	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/internal/checkpoint"
 	"github.com/anesplit/anesplit/internal/lower"
+	"github.com/anesplit/anesplit/internal/meter"
 	"github.com/anesplit/anesplit/internal/publish"
 	"github.com/anesplit/anesplit/internal/transform"
 	"github.com/anesplit/anesplit/mil/mlpackage"
+	"github.com/anesplit/anesplit/progress"
 )
 
 // A writer streams a blueprint into a stage, in one pass over the checkpoint.
@@ -29,7 +31,7 @@ type writer struct {
 	recorder *checkpoint.Recorder
 	tensors  map[string]arch.Tensor
 	sizes    map[string]int64
-	meter    *meter
+	meter    *meter.Meter
 	outputs  []*output
 
 	mu          sync.Mutex
@@ -79,7 +81,7 @@ func (w *writer) prepare(quality *refined) error {
 	if err := reserve(w.stage, layout.DiskBytes); err != nil {
 		return err
 	}
-	w.meter = newMeter(w.opts.Progress, "converting", layout.DiskBytes)
+	w.meter = meter.Start(w.opts.Progress, progress.Event{Stage: "converting", Total: layout.DiskBytes, Bytes: true})
 	return nil
 }
 
@@ -214,7 +216,7 @@ func (w *writer) writeFile(name string, data []byte) error {
 		return err
 	}
 	w.record(name, identify(data))
-	w.meter.add(int64(len(data)))
+	w.meter.Add(int64(len(data)))
 	return nil
 }
 

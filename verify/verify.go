@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync"
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/internal/chat"
 	"github.com/anesplit/anesplit/internal/checkpoint"
 	"github.com/anesplit/anesplit/internal/lint"
+	"github.com/anesplit/anesplit/internal/meter"
 	"github.com/anesplit/anesplit/internal/unpack"
 	"github.com/anesplit/anesplit/progress"
 	"github.com/anesplit/anesplit/runtime"
@@ -223,13 +223,5 @@ func (v *verifier) failed(name string) bool {
 
 // stage starts a stage of the progress report. Its result may be called concurrently.
 func (v *verifier) stage(name string, total int64, bytes bool) (advance func(int64)) {
-	var mu sync.Mutex
-	event := progress.Event{Stage: name, Total: total, Bytes: bytes}
-	v.Progress.Report(event)
-	return func(n int64) {
-		mu.Lock()
-		defer mu.Unlock()
-		event.Done += n
-		v.Progress.Report(event)
-	}
+	return meter.Start(v.Progress, progress.Event{Stage: name, Total: total, Bytes: bytes}).Add
 }
