@@ -88,45 +88,36 @@ func (p place) putHalves(index int, values []uint16) error {
 // tensorPlaces locates the blobs of one tensor.
 type tensorPlaces map[lower.Part]place
 
-// weightTasks stores the tensor as fp16 or as a palette, whichever it has places for.
+// weightTasks stores the tensor as fp16 or as a palette.
 func (t *storedTensor) weightTasks(to tensorPlaces, format lower.Format) []task {
-	_, scaled := to[lower.RowScales]
-	store, unit := t.storeDense, 1
-	if _, dense := to[lower.Dense]; !dense {
-		// A task takes whole groups, and starts on a byte.
-		for store, unit = t.storePalette, format.GroupSize; unit*t.Cols*format.Bits%8 != 0; {
-			unit *= 2
-		}
+	if format.Bits == lower.DenseBits {
+		return t.tasks(1, func(w *worker, first, count int) error { return t.storeDense(w, to[lower.Dense], first, count) })
 	}
-	return t.tasks(unit, func(w *worker, first, count int) error {
-		var scales []uint16
-		if scaled {
-			scales = make([]uint16, count)
-		}
-		if err := store(w, to, format, first, count, scales); err != nil || !scaled {
-			return err
-		}
-		return to[lower.RowScales].putHalves(first, scales)
-	})
+	unit := format.GroupSize // a task takes whole groups, and starts on a byte
+	for unit*t.Cols*format.Bits%8 != 0 {
+		unit *= 2
+	}
+	return t.tasks(unit, func(_ *worker, first, count int) error { return t.storePalette(to, format, first, count) })
 }
 
-func (t *storedTensor) storeDense(w *worker, to tensorPlaces, _ lower.Format, first, count int, scales []uint16) error {
+func (t *storedTensor) storeDense(w *worker, to place, first, count int) error {
 	b := newBlock(2 * count * t.Cols)
 	halves := kernel.Uint16s(b.data)
 	err := t.eachRow(w, first, count, func(i int, row []float32) error {
-		if scales != nil {
-			scales[i] = palettize.NormalizeRow(row)
-		}
 		kernel.FloatToHalf(halves[i*t.Cols:(i+1)*t.Cols], row)
 		return palettize.CheckRange(row, t.Cols)
 	})
 	if err != nil {
 		return err
 	}
-	return to[lower.Dense].put(2*first*t.Cols, b)
+	return to.put(2*first*t.Cols, b)
 }
 
-func (t *storedTensor) storePalette(_ *worker, to tensorPlaces, format lower.Format, first, count int, scales []uint16) error {
+func (t *storedTensor) storePalette(to tensorPlaces, format lower.Format, first, count int) error {
+	var scales []uint16
+	if format.RowScales {
+		scales = make([]uint16, count)
+	}
 	rows := palettize.Lazy(count, t.Cols, func(at, count int, dst []float32) error {
 		err := t.read(first+at, count, dst)
 		for i := 0; i < count && scales != nil && err == nil; i++ {
@@ -142,7 +133,10 @@ func (t *storedTensor) storePalette(_ *worker, to tensorPlaces, format lower.For
 	if err := to[lower.Indices].put(first*t.Cols*format.Bits/8, b); err != nil {
 		return err
 	}
-	return to[lower.Tables].putHalves(first/format.GroupSize<<format.Bits, p.Tables)
+	if err := to[lower.Tables].putHalves(first/format.GroupSize<<format.Bits, p.Tables); err != nil || scales == nil {
+		return err
+	}
+	return to[lower.RowScales].putHalves(first, scales)
 }
 
 // copyTask stores the palette that calibration has made, or else fits one.
