@@ -90,3 +90,19 @@ func roundGroupsGo(dst []uint8, values, factors []float32, zero int32) {
 		dst[i] = uint8(min(max(roundProduct(v, factors[i/ScaleGroup])+zero, 0), 2*zero-1))
 	}
 }
+
+// NormalizeRow divides a row by its Euclidean length, as nearly as a normal fp16
+// number gives it, and returns that divisor. Rows of one size share a table better,
+// and their products with a vector never exceed its length. The caller multiplies
+// the products by the divisors.
+func NormalizeRow(row []float32) (scale uint16) {
+	const leastNormal = 0x1p-14
+	var squares [4]float64 // four sums run faster than one, and their order is fixed
+	for i, v := range row {
+		squares[i%4] += float64(float64(v) * float64(v))
+	}
+	length := math.Sqrt(squares[0] + squares[1] + squares[2] + squares[3])
+	scale = kernel.Half(float32(min(max(length, leastNormal), kernel.MaxHalf)))
+	kernel.Scale(row, row, 1/kernel.Float(scale))
+	return scale
+}
