@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/anesplit/anesplit/internal/checkpoint"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 )
 
@@ -28,8 +29,8 @@ func TestParseID(t *testing.T) {
 func TestNewClient(t *testing.T) {
 	home := t.TempDir()
 	standard := filepath.Join(home, ".cache", "huggingface")
-	must(t, os.MkdirAll(standard, 0o777))
-	must(t, os.WriteFile(filepath.Join(standard, "token"), []byte("hf_saved\n"), 0o600))
+	must.Do(t, os.MkdirAll(standard, 0o777))
+	must.Do(t, os.WriteFile(filepath.Join(standard, "token"), []byte("hf_saved\n"), 0o600))
 	newClient := func(settings string) (*Client, error) {
 		env := map[string]string{"HOME": home}
 		for setting := range strings.SplitSeq(settings, ";") {
@@ -95,7 +96,7 @@ print(path, len(h.scan_cache_dir().warnings))`
 		}
 		cmd.Stderr = t.Output()
 		out, err := cmd.Output()
-		must(t, err)
+		must.Do(t, err)
 		return strings.TrimSpace(string(out))
 	}
 	hubDownload("0", configName, shard1)
@@ -127,8 +128,8 @@ func TestPublicModel(t *testing.T) {
 		checked = true
 		return open(dir, checkpoint.Options{HeadersOnly: true})
 	}})
-	must(t, err)
-	must(t, open(dir, checkpoint.Options{}))
+	must.Do(t, err)
+	must.Do(t, open(dir, checkpoint.Options{}))
 	if !checked {
 		t.Error("the headers were not checked first")
 	}

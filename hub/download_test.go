@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/progress"
 )
 
@@ -55,7 +56,7 @@ func TestProgressRisesToTheTotal(t *testing.T) {
 		}
 		last = e
 	}})
-	must(t, err)
+	must.Do(t, err)
 	var total int64
 	for _, name := range needed {
 		total += int64(len(m.files[name]))
@@ -133,7 +134,7 @@ func TestPeekFetchesOnlyHeaders(t *testing.T) {
 	m, c := newMock(t)
 	m.files[shard1] = weightsFile(96, 2*headerGuess)
 	var seen string
-	must(t, c.Peek(t.Context(), testID, func(dir string) error {
+	must.Do(t, c.Peek(t.Context(), testID, func(dir string) error {
 		seen = dir
 		for name, keep := range map[string]int{configName: len(m.files[configName]), tokenizerName: 0, shard1: 104, shard2: headerGuess + 16} {
 			want := slices.Clone(m.files[name])
@@ -151,7 +152,7 @@ func TestPeekFetchesOnlyHeaders(t *testing.T) {
 		t.Error("Peek left files behind")
 	}
 	snapshot := m.download(t, c, needed)
-	must(t, c.Peek(t.Context(), testID, func(dir string) error { seen = dir; return nil }))
+	must.Do(t, c.Peek(t.Context(), testID, func(dir string) error { seen = dir; return nil }))
 	if seen != snapshot {
 		t.Errorf("with a whole cache Peek gave %s, want %s", seen, snapshot)
 	}
@@ -211,9 +212,9 @@ func TestDamagedCacheHeals(t *testing.T) {
 	dir := m.download(t, c, needed)
 	blob := cache{c.CacheDir, testID.Repo}.blob(&file{hash: m.hash(shard1)})
 	for _, partial := range [][]byte{nil, []byte("wrong start"), m.files[shard1], append(slices.Clone(m.files[shard1]), 0)} {
-		must(t, os.Truncate(blob, 10))
-		must(t, os.WriteFile(blob+".incomplete", partial, 0o666))
-		must(t, os.Remove(filepath.Join(dir, configName)))
+		must.Do(t, os.Truncate(blob, 10))
+		must.Do(t, os.WriteFile(blob+".incomplete", partial, 0o666))
+		must.Do(t, os.Remove(filepath.Join(dir, configName)))
 		m.download(t, c, needed)
 	}
 }
@@ -244,7 +245,7 @@ func TestOffline(t *testing.T) {
 
 	pr := ID{Repo: testID.Repo, Revision: "refs/pr/7"}
 	dir, err := c.Download(t.Context(), pr, Options{})
-	must(t, err)
+	must.Do(t, err)
 	if got := m.requests[0].URL.EscapedPath(); !strings.HasSuffix(got, "/revision/refs%2Fpr%2F7") {
 		t.Errorf("asked for %s", got)
 	}
@@ -254,7 +255,7 @@ func TestOffline(t *testing.T) {
 			t.Errorf("%s gives %s, %v", id, got, err)
 		}
 	}
-	must(t, os.Remove(filepath.Join(dir, shard2)))
+	must.Do(t, os.Remove(filepath.Join(dir, shard2)))
 	wantError(t, offline.Peek(t.Context(), pr, nil), true, "HF_HUB_OFFLINE", "lacks")
 	if len(m.requests) > 0 {
 		t.Errorf("made %d requests while offline", len(m.requests))

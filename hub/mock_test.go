@@ -222,10 +222,3 @@ func wantError(t *testing.T, err error, badInput bool, phrases ...string) {
 		}
 	}
 }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

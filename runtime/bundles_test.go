@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/mil"
 	"github.com/anesplit/anesplit/mil/mlpackage"
 	"github.com/anesplit/anesplit/runtime"
@@ -20,19 +21,19 @@ import (
 func editManifest(t *testing.T, dir string, edit func(*bundle.Manifest)) {
 	t.Helper()
 	b, err := bundle.Open(dir)
-	must(t, err)
+	must.Do(t, err)
 	edit(&b.Manifest)
 	data, err := b.Encode()
-	must(t, err)
-	must(t, os.WriteFile(b.Path(bundle.ManifestFile), data, 0o600))
+	must.Do(t, err)
+	must.Do(t, os.WriteFile(b.Path(bundle.ManifestFile), data, 0o600))
 }
 
 func editPackage(t *testing.T, dir, chunk string, edit func(*mil.Program) *mil.Program) {
 	t.Helper()
 	path := filepath.Join(dir, chunk+".mlpackage")
 	pkg, err := mlpackage.Open(path)
-	must(t, err)
-	must(t, errors.Join(mlpackage.Write(path, edit(pkg.Program)), pkg.Close()))
+	must.Do(t, err)
+	must.Do(t, errors.Join(mlpackage.Write(path, edit(pkg.Program)), pkg.Close()))
 }
 
 // restyled rebuilds a chunk with dense weights in the manner of CoreML-LLM's converter: convs of
@@ -85,7 +86,7 @@ func restyled(t *testing.T, f *mil.Function) *mil.Program {
 		}
 	}
 	program, err := b.Program()
-	must(t, err)
+	must.Do(t, err)
 	return program
 }
 
@@ -95,7 +96,7 @@ func TestAnotherToolsBundleRunsGreedily(t *testing.T) {
 		for _, chunk := range open(t, dir, runtime.Options{}).Info().Chunks {
 			editPackage(t, dir, chunk, func(p *mil.Program) *mil.Program { return restyled(t, p.Main()) })
 		}
-		must(t, os.Remove(filepath.Join(dir, bundle.ManifestFile)))
+		must.Do(t, os.Remove(filepath.Join(dir, bundle.ManifestFile)))
 
 		m := open(t, dir, runtime.Options{})
 		followsGreedyCases(t, m)
@@ -143,11 +144,11 @@ func TestDamagedBundlesAreBadInput(t *testing.T) {
 		"but the bundle provides caus": foreign(lengthen),
 	} {
 		dir := editable(t, converted(t, "tiny-e2b", split.Options{Prefill: 8}))
-		must(t, damage(dir))
+		must.Do(t, damage(dir))
 		m, err := runtime.Open(t.Context(), dir, runtime.Options{Backend: interpreter()})
 		if err == nil {
 			_, err = m.Generate(t.Context(), []int{2}, runtime.GenerateOptions{}, nil)
-			must(t, m.Close())
+			must.Do(t, m.Close())
 		}
 		if !errors.Is(err, fs.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want bad input that says %q", err, want)
@@ -168,7 +169,7 @@ func TestOverflowIsAnErrorAndNotNoise(t *testing.T) {
 func TestTableThatShrinksInUseIsAnError(t *testing.T) {
 	dir := editable(t, dense(t, "tiny-llama"))
 	m := open(t, dir, runtime.Options{})
-	must(t, os.Truncate(filepath.Join(dir, "cos_full.npy"), 0))
+	must.Do(t, os.Truncate(filepath.Join(dir, "cos_full.npy"), 0))
 	if err := m.Feed(t.Context(), []int{7}); err == nil || !strings.Contains(err.Error(), "shrank") {
 		t.Errorf("got %v", err)
 	}

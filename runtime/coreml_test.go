@@ -13,6 +13,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/bridge"
 	"github.com/anesplit/anesplit/internal/bridge/bridgetest"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/mil/mlpackage"
 	"github.com/anesplit/anesplit/runtime"
 	"github.com/anesplit/anesplit/split"
@@ -27,7 +28,7 @@ func small(t *testing.T) string {
 func coreML(t *testing.T, opts runtime.CoreMLOptions) *runtime.CoreML {
 	t.Helper()
 	backend, err := runtime.NewCoreML(opts)
-	must(t, err)
+	must.Do(t, err)
 	return backend
 }
 
@@ -35,8 +36,8 @@ func coreML(t *testing.T, opts runtime.CoreMLOptions) *runtime.CoreML {
 func onMac(t *testing.T, dir string) *runtime.Model {
 	t.Helper()
 	m, err := runtime.Open(t.Context(), dir, runtime.Options{})
-	must(t, err)
-	t.Cleanup(func() { must(t, m.Close()) })
+	must.Do(t, err)
+	t.Cleanup(func() { must.Do(t, m.Close()) })
 	return m
 }
 
@@ -47,7 +48,7 @@ func TestCoreMLGivesTheInterpretersLogits(t *testing.T) {
 		logits := decoded(t, m, ids[:6])
 		generate(t, m, []int{ids[0], ids[1], 9}, runtime.GenerateOptions{MaxTokens: 1}) // rewinds
 		rewound, err := m.Logits()
-		must(t, err)
+		must.Do(t, err)
 		return append(logits, rewound, fed(t, m, ids[:testPrefill+3]))
 	}
 	want := run(open(t, dir, runtime.Options{}))
@@ -129,7 +130,7 @@ func TestCoreMLErrorsNameTheChunkAndWhatToTry(t *testing.T) {
 				if err = m.Feed(t.Context(), []int{2}); err == nil {
 					_, err = m.Placement(t.Context())
 				}
-				must(t, m.Close())
+				must.Do(t, m.Close())
 			}
 			for _, want := range []string{"chunk1of2: ", c.text, c.want} {
 				if err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, fs.ErrInvalid) {
@@ -143,7 +144,7 @@ func TestCoreMLErrorsNameTheChunkAndWhatToTry(t *testing.T) {
 func TestCutOffPackageIsBadInputOnCoreMLToo(t *testing.T) {
 	bridgetest.Install(t, interpreter(), bridgetest.Options{})
 	dir := editable(t, small(t))
-	must(t, os.Truncate(filepath.Join(dir, "chunk2of2.mlpackage", mlpackage.WeightPath), 200))
+	must.Do(t, os.Truncate(filepath.Join(dir, "chunk2of2.mlpackage", mlpackage.WeightPath), 200))
 	_, err := runtime.Open(t.Context(), dir, runtime.Options{})
 	if !errors.Is(err, fs.ErrInvalid) || !strings.Contains(err.Error(), "weight.bin has 200 bytes, but the manifest says") {
 		t.Errorf("got %v", err)
@@ -197,11 +198,11 @@ func TestEachPackageIsCompiledOnce(t *testing.T) {
 	if got := opens(dir, 4); got != beside {
 		t.Errorf("after Compile, loaded %s", got)
 	}
-	must(t, os.WriteFile(filepath.Join(dir, "chunk1of2.mlpackage", "changed"), nil, 0o600))
+	must.Do(t, os.WriteFile(filepath.Join(dir, "chunk1of2.mlpackage", "changed"), nil, 0o600))
 	if got := opens(dir, 5); got == beside || got == cached {
 		t.Errorf("after the package changed, loaded %s", got)
 	}
-	must(t, os.RemoveAll(filepath.Join(dir, "chunk1of2.mlpackage")))
+	must.Do(t, os.RemoveAll(filepath.Join(dir, "chunk1of2.mlpackage")))
 	if got := opens(dir, 5); got != beside {
 		t.Errorf("with no package, loaded %s", got)
 	}
@@ -214,13 +215,13 @@ func TestRelativeCacheDirIsResolvedAtLoad(t *testing.T) {
 	m := open(t, dir, runtime.Options{Backend: coreML(t, runtime.CoreMLOptions{CacheDir: "cache"})})
 	t.Chdir(t.TempDir())
 	_, err := m.Placement(t.Context())
-	must(t, err)
+	must.Do(t, err)
 }
 
 func TestCompileCoversEveryPackageOfAnotherToolsBundle(t *testing.T) {
 	bridgetest.Install(t, interpreter(), bridgetest.Options{})
 	dir := editable(t, dense(t, "tiny-e2b"))
-	must(t, os.Remove(filepath.Join(dir, "manifest.json")))
+	must.Do(t, os.Remove(filepath.Join(dir, "manifest.json")))
 	chunks, err := coreML(t, runtime.CoreMLOptions{}).Compile(t.Context(), dir, nil)
 	if err != nil || len(chunks) != 8 || chunks[7].Name != "prefill_chunk4" {
 		t.Errorf("got %+v, %v", chunks, err)
@@ -232,7 +233,7 @@ func TestPlacementListsWhatMissesTheNeuralEngine(t *testing.T) {
 	m := onMac(t, small(t))
 	fed(t, m, []int{2})
 	got, err := m.Placement(t.Context())
-	must(t, err)
+	must.Do(t, err)
 	isArgmax := func(op runtime.PlacedOp) bool {
 		return op.Kind == "reduce_argmax" && op.Device == "cpu" && op.Name != ""
 	}

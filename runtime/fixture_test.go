@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/runtime"
 	"github.com/anesplit/anesplit/runtime/cpu"
@@ -36,13 +37,6 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // converted returns a bundle that the tests share, and must not change.
 func converted(t testing.TB, model string, opts split.Options) string {
 	t.Helper()
@@ -51,7 +45,7 @@ func converted(t testing.TB, model string, opts split.Options) string {
 	if bundles[key] == "" {
 		dir := filepath.Join(bundlesDir, fmt.Sprint(len(bundles)))
 		_, err := split.Convert(t.Context(), testenv.Model(t, model), dir, opts)
-		must(t, err)
+		must.Do(t, err)
 		bundles[key] = dir
 	}
 	return bundles[key]
@@ -66,7 +60,7 @@ func dense(t testing.TB, model string) string {
 func editable(t *testing.T, dir string) string {
 	t.Helper()
 	clone := filepath.Join(t.TempDir(), "my bundlé")
-	must(t, os.CopyFS(clone, os.DirFS(dir)))
+	must.Do(t, os.CopyFS(clone, os.DirFS(dir)))
 	return clone
 }
 
@@ -77,8 +71,8 @@ func open(t testing.TB, dir string, opts runtime.Options) *runtime.Model {
 		opts.Backend = interpreter()
 	}
 	m, err := runtime.Open(t.Context(), dir, opts)
-	must(t, err)
-	t.Cleanup(func() { must(t, m.Close()) })
+	must.Do(t, err)
+	t.Cleanup(func() { must.Do(t, m.Close()) })
 	return m
 }
 
@@ -88,16 +82,16 @@ func interpreter() *cpu.Backend { return cpu.New(cpu.Options{Threads: 1}) }
 func reference(t testing.TB, model string) (ids []int, logits [][]float32) {
 	t.Helper()
 	set, err := safetensors.OpenFiles(filepath.Join(testenv.Model(t, model), "reference.tensors"))
-	must(t, err)
-	defer func() { must(t, set.Close()) }()
+	must.Do(t, err)
+	defer func() { must.Do(t, set.Close()) }()
 	inputs, outputs := set.Tensor("input_ids"), set.Tensor("logits")
 	raw, err := inputs.ReadRaw(0, inputs.Rows(), nil)
-	must(t, err)
+	must.Do(t, err)
 	for id := range slices.Chunk(raw, len(raw)/outputs.Rows()) {
 		ids = append(ids, int(id[0])|int(id[1])<<8)
 	}
 	all := make([]float32, outputs.Rows()*outputs.Cols())
-	must(t, outputs.ReadRows(0, outputs.Rows(), all))
+	must.Do(t, outputs.ReadRows(0, outputs.Rows(), all))
 	return ids, slices.Collect(slices.Chunk(all, outputs.Cols()))
 }
 
@@ -105,7 +99,7 @@ func reference(t testing.TB, model string) (ids []int, logits [][]float32) {
 func decoded(t testing.TB, m *runtime.Model, ids []int) (logits [][]float32) {
 	t.Helper()
 	m.Reset()
-	must(t, m.Evaluate(t.Context(), ids, func(_ int, row []float32) error {
+	must.Do(t, m.Evaluate(t.Context(), ids, func(_ int, row []float32) error {
 		logits = append(logits, slices.Clone(row))
 		return nil
 	}))
@@ -116,16 +110,16 @@ func decoded(t testing.TB, m *runtime.Model, ids []int) (logits [][]float32) {
 func fed(t testing.TB, m *runtime.Model, ids []int) []float32 {
 	t.Helper()
 	m.Reset()
-	must(t, m.Feed(t.Context(), ids))
+	must.Do(t, m.Feed(t.Context(), ids))
 	logits, err := m.Logits()
-	must(t, err)
+	must.Do(t, err)
 	return logits
 }
 
 func generate(t testing.TB, m *runtime.Model, prompt []int, opts runtime.GenerateOptions) *runtime.Result {
 	t.Helper()
 	result, err := m.Generate(t.Context(), prompt, opts, nil)
-	must(t, err)
+	must.Do(t, err)
 	return result
 }
 

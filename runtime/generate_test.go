@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/runtime"
 )
@@ -27,8 +28,8 @@ type greedyCase struct {
 func greedyCases(t *testing.T) (cases []greedyCase) {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(testenv.Model(t, "tiny-e2b"), "greedy.json"))
-	must(t, err)
-	must(t, json.Unmarshal(data, &cases))
+	must.Do(t, err)
+	must.Do(t, json.Unmarshal(data, &cases))
 	return cases
 }
 
@@ -39,7 +40,7 @@ func followsGreedyCases(t *testing.T, m *runtime.Model) {
 		if c.Chat {
 			prompt, err = m.EncodeChat([]runtime.Message{{Role: "user", Content: c.Prompt}})
 		}
-		must(t, err)
+		must.Do(t, err)
 		got := generate(t, m, prompt, runtime.GenerateOptions{MaxTokens: len(c.GreedyIDs)})
 		if !slices.Equal(prompt, c.PromptIDs) || !slices.Equal(got.IDs, c.GreedyIDs) || got.Text != c.Text || got.Stop != runtime.MaxTokens {
 			t.Errorf("%q as %v gave %+v, want %+v", c.Prompt, prompt, got, c)
@@ -57,14 +58,14 @@ func TestPromptsHaveOneBOSOrNone(t *testing.T) {
 	for model, bos := range map[string]string{"tiny-e2b": "<bos>", "tiny-gemma3": "<bos>", "tiny-llama": "<|begin_of_text|>", "tiny-qwen3": ""} {
 		m := open(t, dense(t, model), runtime.Options{NoPrefill: true})
 		want, err := m.Encode("")
-		must(t, err)
+		must.Do(t, err)
 		if (len(want) == 1) != (bos != "") {
 			t.Fatalf("%s: an empty text is %v", model, want)
 		}
 		plain, err1 := m.Encode("light")
 		spelled, err2 := m.Encode(bos + "light")
 		chat, err3 := m.EncodeChat([]runtime.Message{{Role: "user", Content: "light"}})
-		must(t, errors.Join(err1, err2, err3))
+		must.Do(t, errors.Join(err1, err2, err3))
 		for _, ids := range [][]int{plain, spelled, chat} {
 			if bos != "" && (ids[0] != want[0] || slices.Contains(ids[1:], want[0])) || !slices.Equal(plain, spelled) {
 				t.Errorf("%s: got %v, with BOS %v", model, ids, want)
@@ -75,7 +76,7 @@ func TestPromptsHaveOneBOSOrNone(t *testing.T) {
 
 func TestBaseModelTakesOnlyPlainText(t *testing.T) {
 	dir := editable(t, dense(t, "tiny-llama"))
-	must(t, os.Remove(filepath.Join(dir, bundle.TokenizerDir, "chat_template.jinja")))
+	must.Do(t, os.Remove(filepath.Join(dir, bundle.TokenizerDir, "chat_template.jinja")))
 	editManifest(t, dir, func(m *bundle.Manifest) { delete(m.Files, bundle.TokenizerDir+"/chat_template.jinja") })
 	m := open(t, dir, runtime.Options{})
 	_, err := m.Chat(t.Context(), []runtime.Message{{Role: "user", Content: "light"}}, runtime.GenerateOptions{}, nil)
@@ -171,7 +172,7 @@ func TestCacheIsReusedWhereItCanBe(t *testing.T) {
 			generate(t, m, ids[:c.cached], readOnly)
 			computed := generate(t, m, prompt, readOnly).PromptTokens
 			got, err := m.Logits()
-			must(t, err)
+			must.Do(t, err)
 			if same := slices.Equal(got, fed(t, m, prompt)); !same || computed != c.computed {
 				t.Errorf("computed %d tokens, want %d; the logits equal a fresh run's: %v", computed, c.computed, same)
 			}
@@ -183,11 +184,11 @@ func TestChatComputesOnlyTheNewTurn(t *testing.T) {
 	m, opts := open(t, dense(t, "tiny-e2b"), runtime.Options{}), runtime.GenerateOptions{MaxTokens: 24}
 	messages := []runtime.Message{{Role: "user", Content: "Tell me about Glass."}}
 	first, err := m.Chat(t.Context(), messages, opts, nil)
-	must(t, err)
+	must.Do(t, err)
 	cached := len(m.Tokens())
 	messages = append(messages, runtime.Message{Role: "assistant", Content: first.Text}, runtime.Message{Role: "user", Content: "And Water?"})
 	prompt, err := m.EncodeChat(messages)
-	must(t, err)
+	must.Do(t, err)
 	second, err := m.Chat(t.Context(), messages, opts, nil)
 	if err != nil || second.PromptTokens != len(prompt)-cached {
 		t.Errorf("of %d tokens, %d were cached and %d computed; %v", len(prompt), cached, second.PromptTokens, err)

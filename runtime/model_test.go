@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/runtime"
 	"github.com/anesplit/anesplit/split"
 )
@@ -49,7 +50,7 @@ func TestPrefillGivesDecodesLogits(t *testing.T) {
 					continue
 				}
 				token, logits, err := m.Prefill(t.Context(), ids[:n])
-				must(t, err)
+				must.Do(t, err)
 				if kl := divergence(want[n-1], logits); !(kl < fp16Noise) || logits[token] != slices.Max(logits) {
 					t.Errorf("%d tokens through every prefill chunk: KL is %g, and token %d was chosen", n, kl, token)
 				}
@@ -95,15 +96,15 @@ func TestPromptsSkipTheChunksThatOwnNoKV(t *testing.T) {
 func TestAStepAllocatesNothing(t *testing.T) {
 	m := open(t, dense(t, "tiny-e2b"), runtime.Options{})
 	ids, err := m.Encode("") // also waits for the tokenizer, which allocates as it loads
-	must(t, err)
-	if allocs := testing.AllocsPerRun(50, func() { must(t, m.Feed(t.Context(), ids)) }); allocs != 0 {
+	must.Do(t, err)
+	if allocs := testing.AllocsPerRun(50, func() { must.Do(t, m.Feed(t.Context(), ids)) }); allocs != 0 {
 		t.Errorf("a step makes %v allocations", allocs)
 	}
 }
 
 func TestBadRequestsLeaveTheCacheAlone(t *testing.T) {
 	m, cached := open(t, dense(t, "tiny-llama"), runtime.Options{}), []int{5, 6}
-	must(t, m.Feed(t.Context(), cached))
+	must.Do(t, m.Feed(t.Context(), cached))
 	run := func(prompt []int, s runtime.Sampling) error {
 		_, err := m.Generate(t.Context(), prompt, runtime.GenerateOptions{Sampling: s}, nil)
 		return err
@@ -140,7 +141,7 @@ func TestCallsTakeTurnsAndEndWithClose(t *testing.T) {
 		})
 	}
 	group.Wait()
-	must(t, m.Close())
+	must.Do(t, m.Close())
 	m.Reset()
 	if err := m.Feed(t.Context(), prompts[0]); !errors.Is(err, fs.ErrClosed) || m.NextToken() != -1 {
 		t.Errorf("after Close, Feed gave %v", err)
@@ -150,7 +151,7 @@ func TestCallsTakeTurnsAndEndWithClose(t *testing.T) {
 func TestBenchAccountsForAStep(t *testing.T) {
 	opts := runtime.BenchOptions{Options: runtime.Options{Backend: interpreter()}, Tokens: 4}
 	b, err := runtime.Bench(t.Context(), dense(t, "tiny-e2b"), opts)
-	must(t, err)
+	must.Do(t, err)
 	step := b.HostMilliseconds
 	for _, chunk := range b.Chunks {
 		step += chunk.Milliseconds

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 )
 
@@ -22,12 +23,12 @@ import (
 func BenchmarkConvertAgainstFloor(b *testing.B) {
 	source := testenv.Need(b, "ANESPLIT_BENCH_SOURCE", "the folder of a full-size checkpoint")
 	layout, err := Plan(source, Options{})
-	must(b, err)
+	must.Do(b, err)
 	dest := filepath.Join(b.TempDir(), "out")
 	var peak int64
 	seconds := map[string][]float64{}
 	measure := func(name string, do func()) {
-		must(b, os.RemoveAll(dest))
+		must.Do(b, os.RemoveAll(dest))
 		syscall.Sync()
 		readCheckpoint(b, source)
 		start := time.Now()
@@ -77,7 +78,7 @@ const floorBuffer = 1 << 20
 
 func readCheckpoint(b *testing.B, dir string) {
 	entries, err := os.ReadDir(dir)
-	must(b, err)
+	must.Do(b, err)
 	buffer := make([]byte, floorBuffer)
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) != ".safetensors" {
@@ -90,7 +91,7 @@ func readCheckpoint(b *testing.B, dir string) {
 		if !errors.Is(err, io.EOF) {
 			b.Fatal(err)
 		}
-		must(b, file.Close())
+		must.Do(b, file.Close())
 	}
 }
 
@@ -101,5 +102,5 @@ func writeAndSync(b *testing.B, path string, size int64) {
 	for ; err == nil && size > 0; size -= floorBuffer {
 		_, err = file.Write(buffer[:min(size, floorBuffer)])
 	}
-	must(b, errors.Join(err, file.Sync(), file.Close()))
+	must.Do(b, errors.Join(err, file.Sync(), file.Close()))
 }

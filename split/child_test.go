@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+
+	"github.com/anesplit/anesplit/internal/must"
 )
 
 const childVariable = "SPLIT_TEST_CHILD"
@@ -56,7 +58,7 @@ func serveChildRun(request string) error {
 func (c childRun) run(tb testing.TB) (state *os.ProcessState, output string) {
 	tb.Helper()
 	request, err := json.Marshal(c)
-	must(tb, err)
+	must.Do(tb, err)
 	cmd := exec.CommandContext(tb.Context(), os.Args[0])
 	cmd.Env = append(os.Environ(), childVariable+"="+string(request))
 	printed, err := cmd.CombinedOutput()

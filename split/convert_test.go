@@ -15,23 +15,17 @@ import (
 	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/internal/checkpoint"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/internal/unpack"
 	"github.com/anesplit/anesplit/palettize"
 	"github.com/anesplit/anesplit/progress"
 )
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
 func mustConvert(t *testing.T, source, dest string, opts Options) *Result {
 	t.Helper()
 	result, err := Convert(t.Context(), source, dest, opts)
-	must(t, err)
+	must.Do(t, err)
 	return result
 }
 
@@ -39,7 +33,7 @@ func mustConvert(t *testing.T, source, dest string, opts Options) *Result {
 func snapshot(t *testing.T, dir string) map[string]bundle.File {
 	t.Helper()
 	files := map[string]bundle.File{}
-	must(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+	must.Do(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -53,7 +47,7 @@ func snapshot(t *testing.T, dir string) map[string]bundle.File {
 func copyOf(t *testing.T, dir string) string {
 	t.Helper()
 	to := filepath.Join(t.TempDir(), "a cöpy")
-	must(t, os.CopyFS(to, os.DirFS(dir)))
+	must.Do(t, os.CopyFS(to, os.DirFS(dir)))
 	return to
 }
 
@@ -76,22 +70,22 @@ func TestManifestAndProgressTellTheTruth(t *testing.T) {
 		t.Errorf("the last event is %v, want %v", last, want)
 	}
 	b, err := bundle.Open(dest)
-	must(t, err)
+	must.Do(t, err)
 	files := snapshot(t, dest)
 	if delete(files, bundle.ManifestFile); !maps.Equal(files, b.Files) {
 		t.Errorf("the manifest lists %v, but the folder holds %v", b.Files, files)
 	}
 	ck, err := checkpoint.Open(source, checkpoint.Options{})
-	must(t, err)
-	defer func() { must(t, ck.Close()) }()
+	must.Do(t, err)
+	defer func() { must.Do(t, ck.Close()) }()
 	if want, err := ck.Fingerprint(t.Context(), 1); err != nil || b.Source.Fingerprint != want || result.Fingerprint != want {
 		t.Errorf("fingerprints %s and %s, want %s (%v)", b.Source.Fingerprint, result.Fingerprint, want, err)
 	}
 	for _, c := range b.Prefill {
 		own, err := os.Stat(b.Path((&drawnChunk{Chunk: c}).weightFile()))
-		must(t, err)
+		must.Do(t, err)
 		shared, err := os.Stat(b.Path((&drawnChunk{Chunk: bundle.Chunk{Name: c.Weights}}).weightFile()))
-		if must(t, err); !os.SameFile(own, shared) {
+		if must.Do(t, err); !os.SameFile(own, shared) {
 			t.Errorf("%s does not share the weights of %s", c.Name, c.Weights)
 		}
 	}
@@ -128,19 +122,19 @@ func eachStored(t *testing.T, model string, opts Options, visit func(tensor *unp
 	source, dest := testenv.Model(t, model), filepath.Join(t.TempDir(), "out")
 	mustConvert(t, source, dest, opts)
 	ck, err := checkpoint.Open(source, checkpoint.Options{})
-	must(t, err)
+	must.Do(t, err)
 	b, err := bundle.Open(dest)
-	must(t, err)
+	must.Do(t, err)
 	weights, err := unpack.Open(b, ck.Spec)
-	must(t, err)
+	must.Do(t, err)
 	for _, tensor := range weights.Tensors {
 		got, want := make([]float32, tensor.Rows*tensor.Cols), make([]float32, tensor.Rows*tensor.Cols)
-		must(t, weights.Rows(tensor.Name, 0, tensor.Rows, got))
-		must(t, ck.Rows(tensor.Name, 0, tensor.Rows, want))
+		must.Do(t, weights.Rows(tensor.Name, 0, tensor.Rows, got))
+		must.Do(t, ck.Rows(tensor.Name, 0, tensor.Rows, want))
 		visit(tensor, got, want)
 	}
-	must(t, weights.Close())
-	must(t, ck.Close())
+	must.Do(t, weights.Close())
+	must.Do(t, ck.Close())
 }
 
 func TestPlainBundleHoldsThePalettesOfWholeTensors(t *testing.T) {
@@ -152,7 +146,7 @@ func TestPlainBundleHoldsThePalettesOfWholeTensors(t *testing.T) {
 			kernel.RoundHalf(want)
 		default:
 			p, err := palettize.Compress(palettize.Float32(want, tensor.Cols), palettize.Options{Bits: 3, GroupSize: tensor.GroupSize})
-			must(t, err)
+			must.Do(t, err)
 			p.Decode(want)
 		}
 		if !slices.Equal(got, want) {
@@ -181,11 +175,11 @@ func TestConvertingAgainDoesNothing(t *testing.T) {
 		source, dest := testenv.Model(t, "tiny-llama"), filepath.Join(t.TempDir(), "out")
 		first := mustConvert(t, source, dest, opts)
 		before, err := os.Stat(dest)
-		must(t, err)
+		must.Do(t, err)
 		opts.Jobs, opts.Bits = 1, DefaultBits // neither makes it another bundle
 		again := mustConvert(t, copyOf(t, source), dest, opts)
 		after, err := os.Stat(dest)
-		must(t, err)
+		must.Do(t, err)
 		if first.UpToDate || !again.UpToDate || !os.SameFile(before, after) {
 			t.Errorf("up to date: %v, then %v", first.UpToDate, again.UpToDate)
 		}
@@ -201,8 +195,8 @@ func TestConvertingAgainDoesNothing(t *testing.T) {
 func editFile(t *testing.T, path string, edit func(data []byte) []byte) {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
-	must(t, os.WriteFile(path, edit(data), 0o666))
+	must.Do(t, err)
+	must.Do(t, os.WriteFile(path, edit(data), 0o666))
 }
 
 func flipNearEnd(data []byte) []byte {
@@ -240,7 +234,7 @@ func TestAnotherBundleIsReplacedOnlyByForce(t *testing.T) {
 		case c.edit != nil:
 			editFile(t, filepath.Join(dest, c.inBundle), c.edit)
 		case c.inBundle != "":
-			must(t, os.Remove(filepath.Join(dest, c.inBundle)))
+			must.Do(t, os.Remove(filepath.Join(dest, c.inBundle)))
 		}
 		c.opts.Context = 32
 		wantRefusal(t, source, dest, c.opts, c.want, "--force")

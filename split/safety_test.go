@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/publish"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/progress"
@@ -62,8 +63,8 @@ func at(share float64, do func()) progress.Func {
 
 func touch(t *testing.T, dir string, names ...string) {
 	for _, name := range names {
-		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o777))
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte("{}"), 0o666))
+		must.Do(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o777))
+		must.Do(t, os.WriteFile(filepath.Join(dir, name), []byte("{}"), 0o666))
 	}
 }
 
@@ -102,7 +103,7 @@ func overwriteLast(t *testing.T, source, tensor string, pattern uint16) {
 		var header map[string]struct {
 			Offsets [2]int `json:"data_offsets"`
 		}
-		must(t, json.Unmarshal(data[8:start], &header))
+		must.Do(t, json.Unmarshal(data[8:start], &header))
 		binary.LittleEndian.PutUint16(data[start+header["model."+tensor].Offsets[1]-2:], pattern)
 		return data
 	})

@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/anesplit/anesplit/internal/must"
 )
 
 func TestTasksNeverRunFarAheadOfASlowOne(t *testing.T) {
@@ -24,7 +26,7 @@ func TestTasksNeverRunFarAheadOfASlowOne(t *testing.T) {
 			return nil
 		}
 	}
-	if must(t, runTasks(t.Context(), jobs, tasks)); finished.Load() != int64(len(tasks)) {
+	if must.Do(t, runTasks(t.Context(), jobs, tasks)); finished.Load() != int64(len(tasks)) {
 		t.Errorf("%d of %d tasks ran", finished.Load(), len(tasks))
 	}
 }

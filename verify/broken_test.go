@@ -10,6 +10,7 @@ import (
 	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/internal/kernel"
 	"github.com/anesplit/anesplit/internal/mlmodelc"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/mil"
 	"github.com/anesplit/anesplit/split"
@@ -210,7 +211,7 @@ func TestBrokenPrefill(t *testing.T) {
 func TestFiles(t *testing.T) {
 	f := convert(t, "tiny-e2b", split.Options{})
 	compile := func(chunk, dest string) {
-		must(must(mlmodelc.Hash(t.Context(), f.Path(chunk+".mlpackage"))).CompileTo(t.Context(), f.Path(dest+".mlmodelc"), func(string) (string, error) {
+		must.Get(must.Get(mlmodelc.Hash(t.Context(), f.Path(chunk+".mlpackage"))).CompileTo(t.Context(), f.Path(dest+".mlmodelc"), func(string) (string, error) {
 			dir := t.TempDir()
 			return dir, os.WriteFile(dir+"/coremldata.bin", nil, 0o600)
 		}))

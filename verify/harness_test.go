@@ -11,17 +11,13 @@ import (
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/mil"
 	"github.com/anesplit/anesplit/mil/mlpackage"
 	"github.com/anesplit/anesplit/split"
 	"github.com/anesplit/anesplit/verify"
 )
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
 
 func check(err error) {
 	if err != nil {
@@ -47,15 +43,15 @@ func convertFolder(t *testing.T, source string, opts split.Options) fixture {
 	if opts.Context == 0 {
 		opts.Context = 64
 	}
-	must(split.Convert(t.Context(), source, dir, opts))
-	return fixture{t, must(bundle.Open(dir)), source}
+	must.Get(split.Convert(t.Context(), source, dir, opts))
+	return fixture{t, must.Get(bundle.Open(dir)), source}
 }
 
 func (f fixture) copy(t *testing.T) fixture {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "bundle")
 	check(os.CopyFS(dir, os.DirFS(f.Dir)))
-	return fixture{t, must(bundle.Open(dir)), f.source}
+	return fixture{t, must.Get(bundle.Open(dir)), f.source}
 }
 
 func (f fixture) write(name string, data []byte) {
@@ -64,7 +60,7 @@ func (f fixture) write(name string, data []byte) {
 }
 
 func (f fixture) edit(name string, change func(data []byte) []byte) {
-	f.write(name, change(must(os.ReadFile(f.Path(name)))))
+	f.write(name, change(must.Get(os.ReadFile(f.Path(name)))))
 }
 
 func (f fixture) replace(name, old, with string) {
@@ -81,7 +77,7 @@ func (g graph) op(name string) *mil.Op {
 // constant adds an fp16 constant.
 func (g graph) constant(name string, values []float32, shape ...int) *mil.Value {
 	t := mil.TensorType(mil.FP16, shape...)
-	op := &mil.Op{Kind: "const", Name: name, Const: must(mil.FloatTensor(t, values...))}
+	op := &mil.Op{Kind: "const", Name: name, Const: must.Get(mil.FloatTensor(t, values...))}
 	op.Outputs = []*mil.Value{{Name: name, Type: t, Op: op}}
 	g.Ops = slices.Insert(g.Ops, 0, op)
 	return op.Outputs[0]
@@ -98,7 +94,7 @@ func (g graph) interpose(name, kind string, y *mil.Value) {
 
 func (f fixture) editChunk(name string, change func(graph)) {
 	path := f.Path(name + ".mlpackage")
-	pkg := must(mlpackage.Open(path))
+	pkg := must.Get(mlpackage.Open(path))
 	change(graph{pkg.Program.Main()})
 	check(mlpackage.Write(path, pkg.Program))
 	check(pkg.Close())
@@ -107,11 +103,11 @@ func (f fixture) editChunk(name string, change func(graph)) {
 // seal makes the manifest vouch for the files as they now are.
 func (f fixture) seal() {
 	for name := range f.Files {
-		data := must(os.ReadFile(f.Path(name)))
+		data := must.Get(os.ReadFile(f.Path(name)))
 		sum := sha256.Sum256(data)
 		f.Files[name] = bundle.File{Size: int64(len(data)), SHA256: hex.EncodeToString(sum[:])}
 	}
-	f.write(bundle.ManifestFile, must(f.Encode()))
+	f.write(bundle.ManifestFile, must.Get(f.Encode()))
 }
 
 // An outcome is a result with assertions on it.
@@ -126,7 +122,7 @@ func (f fixture) verify(opts verify.Options) outcome {
 	if err != nil {
 		f.Fatal(err)
 	}
-	check(json.Unmarshal(must(json.Marshal(result)), new(verify.Result)))
+	check(json.Unmarshal(must.Get(json.Marshal(result)), new(verify.Result)))
 	return outcome{f.T, result}
 }
 
@@ -145,7 +141,7 @@ func (o outcome) fails(names ...string) outcome {
 		}
 	}
 	if !slices.Equal(failed, names) || o.Passed != (len(names) == 0) {
-		o.t.Fatalf("passed: %v; the checks %v failed, want %v:\n%s", o.Passed, failed, names, must(json.MarshalIndent(o.Checks, "", " ")))
+		o.t.Fatalf("passed: %v; the checks %v failed, want %v:\n%s", o.Passed, failed, names, must.Get(json.MarshalIndent(o.Checks, "", " ")))
 	}
 	return o
 }

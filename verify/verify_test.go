@@ -14,6 +14,7 @@ import (
 	"github.com/anesplit/anesplit/internal/bridge"
 	"github.com/anesplit/anesplit/internal/bridge/bridgetest"
 	"github.com/anesplit/anesplit/internal/bundle"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/mil"
 	"github.com/anesplit/anesplit/progress"
@@ -155,7 +156,7 @@ func TestAnotherToolsBundle(t *testing.T) {
 	if o.Total.Top1 < 0.6 || o.Total.KL.IsFinite() {
 		t.Errorf("%+v", o.Total)
 	}
-	f.write("sin_full.npy", must(os.ReadFile(f.Path("cos_full.npy"))))
+	f.write("sin_full.npy", must.Get(os.ReadFile(f.Path("cos_full.npy"))))
 	f.verifyWithSource().fails("tensors").says("tensors", verify.Fail, "sin_full.npy")
 	f.replace(bundle.ConfigFile, `"context_length": 64`, `"context_length": 128`)
 	f.verify(verify.Options{}).fails("contract").says("contract", verify.Fail, "causal_mask_full", "K_full_in")
@@ -164,7 +165,7 @@ func TestAnotherToolsBundle(t *testing.T) {
 func TestCoreML(t *testing.T) {
 	f := convert(t, "tiny-gemma3", split.Options{Prefill: 40})
 	mac := bridgetest.Install(t, cpu.New(cpu.Options{}), bridgetest.Options{Padded: true, IgnoreBackingEvery: 7})
-	backend := must(runtime.NewCoreML(runtime.CoreMLOptions{CacheDir: t.TempDir()}))
+	backend := must.Get(runtime.NewCoreML(runtime.CoreMLOptions{CacheDir: t.TempDir()}))
 
 	o := f.verify(verify.Options{Backend: backend}).passes().says("device", verify.Pass, "coreml").says("prefill", verify.Pass).says("headroom", verify.Pass)
 	if o.Device.KL != 0 || o.Device.Positions != 64 {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/must"
 )
 
 func small() *Manifest { return manifestOf(gemma(6, 2, 2, 8, 1), []int{2, 4, 5}, 4) }
@@ -29,15 +30,8 @@ func folder(t *testing.T, files map[string][]byte) string {
 	return dir
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func TestManifestRoundTrip(t *testing.T) {
-	b := must(Open(folder(t, map[string][]byte{ManifestFile: must(small().Encode())})))
+	b := must.Get(Open(folder(t, map[string][]byte{ManifestFile: must.Get(small().Encode())})))
 	if !reflect.DeepEqual(&b.Manifest, small()) {
 		t.Errorf("got %+v", b.Manifest)
 	}
@@ -59,7 +53,7 @@ func TestDamagedManifests(t *testing.T) {
 	} {
 		m := small()
 		damage(m)
-		if _, err := Open(folder(t, map[string][]byte{ManifestFile: must(m.Encode())})); !badinput.Is(err) || !strings.Contains(err.Error(), want) {
+		if _, err := Open(folder(t, map[string][]byte{ManifestFile: must.Get(m.Encode())})); !badinput.Is(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want bad input with %q", err, want)
 		}
 	}
@@ -79,14 +73,14 @@ func TestOtherFolders(t *testing.T) {
 
 func TestForeignBundle(t *testing.T) {
 	m := small()
-	files := map[string][]byte{ConfigFile: must(m.Config().Encode()), "hf_model/generation_config.json": []byte(`{"eos_token_id": [106, 50]}`)}
+	files := map[string][]byte{ConfigFile: must.Get(m.Config().Encode()), "hf_model/generation_config.json": []byte(`{"eos_token_id": [106, 50]}`)}
 	for _, c := range m.Decode {
 		files[c.Package()+"/Manifest.json"] = nil
 	}
 	for _, table := range m.Model.RoPETables() {
 		files[table.File] = table.Encode(2, make([]float32, table.Width/2))
 	}
-	b := must(Open(folder(t, files)))
+	b := must.Get(Open(folder(t, files)))
 	want := m.Model
 	want.Type, want.StopIDs = "gemma4", []int{1, 50, 106}
 	if !b.Foreign() || !reflect.DeepEqual(b.Model, want) || !reflect.DeepEqual(b.Embeddings, m.Embeddings) || !slices.Equal(b.Cuts(), m.Cuts()) {
@@ -127,7 +121,7 @@ func TestEmbeddingRows(t *testing.T) {
 	} {
 		c.File, c.ScalesFile = "values", "scales"
 		b := &Bundle{Dir: folder(t, map[string][]byte{"values": c.values, "scales": c.scales}), Manifest: Manifest{Model: Model{Vocab: 2}}}
-		table, got := must(b.OpenEmbedding(c.Embedding)), make([]float32, c.Columns)
+		table, got := must.Get(b.OpenEmbedding(c.Embedding)), make([]float32, c.Columns)
 		if table.Row(1, 2, got); !slices.Equal(got, c.want) || table.Close() != nil {
 			t.Errorf("%s: got %v; want %v", c.Encoding, got, c.want)
 		}
@@ -142,15 +136,15 @@ func TestRoPERoundTrip(t *testing.T) {
 	table := RoPETable{File: "sin.npy", Sine: true, Width: 4}
 	file := table.Encode(3, []float32{0.25, 0})
 	b := &Bundle{Dir: folder(t, map[string][]byte{table.File: file}), Manifest: Manifest{Model: Model{Context: 3}}}
-	r, sin := must(b.OpenRoPE(table)), float32(math.Sin(0.5))
+	r, sin := must.Get(b.OpenRoPE(table)), float32(math.Sin(0.5))
 	if !slices.Equal(r.Rows(2, 1), halves(sin, 0, sin, 0)) || int64(len(file)) != table.Size(3) || r.Close() != nil {
 		t.Errorf("got %x", file)
 	}
 }
 
 func FuzzManifest(f *testing.F) {
-	f.Add(must(small().Encode()))
-	f.Add(must(manifestOf(gemma(2, 2, 0, 8, 1), nil, 0).Encode()))
+	f.Add(must.Get(small().Encode()))
+	f.Add(must.Get(manifestOf(gemma(2, 2, 0, 8, 1), nil, 0).Encode()))
 	f.Add(RoPETable{Width: 2}.Encode(1, []float32{1}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if table, rows, width, err := parseNpy("table", data); err == nil && len(table) != 2*rows*width {
@@ -165,7 +159,7 @@ func FuzzManifest(f *testing.F) {
 		}
 		m.SwiftObstacle()
 		m.Config()
-		if err := again.decode("manifest", must(m.Encode())); err != nil {
+		if err := again.decode("manifest", must.Get(m.Encode())); err != nil {
 			t.Fatalf("an accepted manifest does not survive saving: %v", err)
 		}
 	})

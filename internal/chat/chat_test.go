@@ -10,14 +10,9 @@ import (
 	"strings"
 	"testing"
 	"time"
-)
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+	"github.com/anesplit/anesplit/internal/must"
+)
 
 func folder(t *testing.T, files map[string]string) string {
 	t.Helper()
@@ -51,7 +46,7 @@ func checkRenderings(t *testing.T, data []byte) {
 	}
 	for n, c := range suite.Cases {
 		for i, want := range c.Expected {
-			got, err := formatOf(c.Template).Render(must(ParseConversation(suite.Conversations[i])))
+			got, err := formatOf(c.Template).Render(must.Get(ParseConversation(suite.Conversations[i])))
 			if want == nil && err == nil {
 				t.Errorf("template %d accepted conversation %d", n, i)
 			} else if want != nil && got != *want {
@@ -62,12 +57,12 @@ func checkRenderings(t *testing.T, data []byte) {
 }
 
 func TestRenderMatchesTransformers(t *testing.T) {
-	checkRenderings(t, must(os.ReadFile("testdata/cases.json")))
+	checkRenderings(t, must.Get(os.ReadFile("testdata/cases.json")))
 }
 
 func TestDate(t *testing.T) {
 	before := time.Now().Format("02 Jan 2006")
-	got := must(formatOf(`{{ strftime_now("%d %b %Y") }}`).Render(hello))
+	got := must.Get(formatOf(`{{ strftime_now("%d %b %Y") }}`).Render(hello))
 	if got != before && got != time.Now().Format("02 Jan 2006") {
 		t.Errorf("got %q, want %q", got, before)
 	}
@@ -153,7 +148,7 @@ func TestExactlyOneBOS(t *testing.T) {
 		"named but never used": {"<s>", "null", `{"bos_token": "<s>"}`, omits, []int{0}},
 		"none":                 {"<s>", "null", `{"bos_token": null}`, writes, []int{0}},
 	} {
-		f := must(Open(folder(t, map[string]string{
+		f := must.Get(Open(folder(t, map[string]string{
 			"tokenizer_config.json": c.config, "chat_template.jinja": c.template,
 			"tokenizer.json": `{"added_tokens": [{"content": "` + c.token + `", "special": true}], "post_processor": ` + c.processor +
 				`, "pre_tokenizer": {"type": "ByteLevel"}, "model": {"vocab": {"a": 0}, "merges": []}}`,

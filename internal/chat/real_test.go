@@ -10,16 +10,17 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 )
 
 func TestRealGemmaCases(t *testing.T) {
 	dir := testenv.Shared(t, "real", "gemma-4-E2B-it")
-	read := func(name string) string { return string(must(os.ReadFile(filepath.Join(dir, name)))) }
-	packed := must(os.Open(testenv.Shared(t, "real", "tokenizers", "gemma-4-tokenizer.json.gz")))
+	read := func(name string) string { return string(must.Get(os.ReadFile(filepath.Join(dir, name)))) }
+	packed := must.Get(os.Open(testenv.Shared(t, "real", "tokenizers", "gemma-4-tokenizer.json.gz")))
 	defer func() { _ = packed.Close() }()
-	f := must(Open(folder(t, map[string]string{
-		"tokenizer.json":        string(must(io.ReadAll(must(gzip.NewReader(packed))))),
+	f := must.Get(Open(folder(t, map[string]string{
+		"tokenizer.json":        string(must.Get(io.ReadAll(must.Get(gzip.NewReader(packed))))),
 		"tokenizer_config.json": read("tokenizer_config.json"), "chat_template.jinja": read("chat_template.jinja"),
 	})))
 	var cases []struct {
@@ -34,7 +35,7 @@ func TestRealGemmaCases(t *testing.T) {
 	}
 	for _, c := range cases {
 		c.Options["messages"] = c.Messages
-		conversation := must(ParseConversation(must(json.Marshal(c.Options))))
+		conversation := must.Get(ParseConversation(must.Get(json.Marshal(c.Options))))
 		if got, err := f.Prompt(conversation); !slices.Equal(got, c.IDs) {
 			t.Errorf("%s: error %v\n got %q\nwant %q", c.Name, err, f.Tokenizer.Decode(got), c.Expected)
 		}
@@ -53,13 +54,13 @@ func TestRealGemmaCases(t *testing.T) {
 func realTemplates(t *testing.T) []string {
 	t.Helper()
 	dir := testenv.Shared(t, "real")
-	return append(must(filepath.Glob(dir+"/*/*.jinja")), must(filepath.Glob(dir+"/*/revisions/*.jinja"))...)
+	return append(must.Get(filepath.Glob(dir+"/*/*.jinja")), must.Get(filepath.Glob(dir+"/*/revisions/*.jinja"))...)
 }
 
 func TestRealTemplatesAgainstTransformers(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), testenv.Python(t), append([]string{"../../scripts/make_chat_cases.py"}, realTemplates(t)...)...)
 	cmd.Stderr = t.Output()
-	checkRenderings(t, must(cmd.Output()))
+	checkRenderings(t, must.Get(cmd.Output()))
 }
 
 func TestLongChatsFitTheLimits(t *testing.T) {
@@ -68,7 +69,7 @@ func TestLongChatsFitTheLimits(t *testing.T) {
 		c.Messages = append(c.Messages, Message{[]string{"user", "assistant"}[i%2], string(slices.Repeat([]byte("word "), 200))})
 	}
 	for _, path := range realTemplates(t) {
-		if _, err := formatOf(string(must(os.ReadFile(path)))).Render(c); err != nil {
+		if _, err := formatOf(string(must.Get(os.ReadFile(path)))).Render(c); err != nil {
 			t.Errorf("%s: %v", path, err)
 		}
 	}

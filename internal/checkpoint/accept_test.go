@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/arch"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/safetensors"
 )
@@ -98,7 +99,7 @@ func filesOf(t *testing.T, c *Checkpoint) map[string]string {
 	t.Helper()
 	files := map[string]string{}
 	for _, f := range c.Files {
-		if files[f.Name] = string(must(f.Read())); int64(len(files[f.Name])) != f.Size {
+		if files[f.Name] = string(must.Get(f.Read())); int64(len(files[f.Name])) != f.Size {
 			t.Errorf("%s has %d bytes, not the %d announced", f.Name, len(files[f.Name]), f.Size)
 		}
 	}
@@ -146,9 +147,9 @@ func TestSameResultAsTheCleanCheckpoint(t *testing.T) {
 	})
 	t.Run("the Hub cache's links", func(t *testing.T) {
 		blobs, snapshot := newDraft(t, "tiny-e2b").save(), t.TempDir()
-		for i, e := range must(os.ReadDir(blobs)) {
+		for i, e := range must.Get(os.ReadDir(blobs)) {
 			blob := filepath.Join(blobs, strings.Repeat("f", i+1))
-			err := errors.Join(os.Rename(filepath.Join(blobs, e.Name()), blob), os.Symlink(must(filepath.Rel(snapshot, blob)), filepath.Join(snapshot, e.Name())))
+			err := errors.Join(os.Rename(filepath.Join(blobs, e.Name()), blob), os.Symlink(must.Get(filepath.Rel(snapshot, blob)), filepath.Join(snapshot, e.Name())))
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/safetensors"
 )
@@ -29,27 +30,20 @@ type draft struct {
 	weightsName string // empty to save no weights
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func newDraft(tb testing.TB, model string) *draft {
 	tb.Helper()
 	d := &draft{tb: tb, files: map[string]string{}, tensors: map[string]safetensors.Data{}}
 	dir := testenv.Model(tb, model)
-	for _, e := range must(os.ReadDir(dir)) {
+	for _, e := range must.Get(os.ReadDir(dir)) {
 		path := filepath.Join(dir, e.Name())
 		switch filepath.Ext(path) {
 		case ".json", ".jinja":
-			d.files[e.Name()] = string(must(os.ReadFile(path)))
+			d.files[e.Name()] = string(must.Get(os.ReadFile(path)))
 		case ".safetensors":
 			d.weightsName = e.Name()
-			set := must(safetensors.OpenFiles(path))
+			set := must.Get(safetensors.OpenFiles(path))
 			for _, t := range set.Tensors() {
-				d.tensors[t.Name] = safetensors.Data{DType: t.DType, Shape: t.Shape, Bytes: must(t.ReadRaw(0, t.Rows(), nil))}
+				d.tensors[t.Name] = safetensors.Data{DType: t.DType, Shape: t.Shape, Bytes: must.Get(t.ReadRaw(0, t.Rows(), nil))}
 			}
 			_ = set.Close()
 		}
@@ -93,7 +87,7 @@ func (d *draft) edit(name string, change func(object)) {
 		}
 	}
 	change(values)
-	d.files[name] = string(must(json.Marshal(values)))
+	d.files[name] = string(must.Get(json.Marshal(values)))
 }
 
 func (d *draft) set(file, key string, value any) {
@@ -184,7 +178,7 @@ func open(tb testing.TB, path string, opts Options) *Checkpoint {
 
 func fingerprint(tb testing.TB, c *Checkpoint) string {
 	tb.Helper()
-	return must(c.Fingerprint(tb.Context(), 2))
+	return must.Get(c.Fingerprint(tb.Context(), 2))
 }
 
 // rowsOf reads a whole tensor.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/safetensors"
 )
@@ -88,7 +89,7 @@ func TestRecorderAgreesWhateverIsRead(t *testing.T) {
 				t.Fatalf("%s: wrong rows, error %v", tensor.Name, err)
 			}
 		}
-		if got := must(r.Fingerprint(t.Context(), int(seed%3))); got != want {
+		if got := must.Get(r.Fingerprint(t.Context(), int(seed%3))); got != want {
 			t.Errorf("seed %d: got %s, want %s", seed, got, want)
 		}
 	}
@@ -119,7 +120,7 @@ func BenchmarkFingerprint(b *testing.B) {
 		for b.Loop() {
 			for t, w := range stored {
 				for first := 0; first < t.Rows(); first += w.blockRows() {
-					buf = must(t.ReadRaw(first, min(w.blockRows(), t.Rows()-first), buf))
+					buf = must.Get(t.ReadRaw(first, min(w.blockRows(), t.Rows()-first), buf))
 				}
 			}
 		}
@@ -127,7 +128,7 @@ func BenchmarkFingerprint(b *testing.B) {
 	b.Run("fingerprint", func(b *testing.B) {
 		b.SetBytes(size)
 		for b.Loop() {
-			must(c.Fingerprint(b.Context(), 1))
+			must.Get(c.Fingerprint(b.Context(), 1))
 		}
 	})
 }

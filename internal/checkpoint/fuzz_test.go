@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/must"
 )
 
 // FuzzCheckpoint replaces one file of a checkpoint with an adapter, or the
@@ -19,7 +20,7 @@ func FuzzCheckpoint(f *testing.F) {
 	}
 	originals, data := make([][]byte, len(paths)), make([][]byte, len(paths))
 	for i, path := range paths {
-		originals[i] = must(os.ReadFile(path))
+		originals[i] = must.Get(os.ReadFile(path))
 		text := originals[i]
 		if filepath.Ext(path) == ".safetensors" {
 			end := 8 + binary.LittleEndian.Uint64(text)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/safetensors"
 )
@@ -18,7 +19,7 @@ import (
 func skeleton(t *testing.T, config, list string) string {
 	t.Helper()
 	header, size := object{}, 0
-	lines := strings.Split(strings.TrimSpace(string(must(os.ReadFile(testenv.Shared(t, "real", list, "tensors.tsv"))))), "\n")
+	lines := strings.Split(strings.TrimSpace(string(must.Get(os.ReadFile(testenv.Shared(t, "real", list, "tensors.tsv"))))), "\n")
 	for _, line := range lines[1:] {
 		fields := strings.Split(line, "\t")
 		var shape []int
@@ -32,9 +33,9 @@ func skeleton(t *testing.T, config, list string) string {
 		header[fields[0]] = object{"dtype": fields[1], "shape": shape, "data_offsets": []int{size, size + n}}
 		size += n
 	}
-	text := must(json.Marshal(header))
+	text := must.Get(json.Marshal(header))
 	d := &draft{tb: t, files: map[string]string{
-		configName:          string(must(os.ReadFile(testenv.Shared(t, "real", config)))),
+		configName:          string(must.Get(os.ReadFile(testenv.Shared(t, "real", config)))),
 		"model.safetensors": string(binary.LittleEndian.AppendUint64(nil, uint64(len(text)))) + string(text),
 	}}
 	dir := d.save()
@@ -77,14 +78,14 @@ func TestReleasesThatAreRefused(t *testing.T) {
 
 func TestEveryReleasedTemplateIsAccepted(t *testing.T) {
 	root := testenv.Shared(t, "real")
-	paths := slices.Concat(must(filepath.Glob(filepath.Join(root, "*", "*.jinja"))), must(filepath.Glob(filepath.Join(root, "*", "revisions", "*.jinja"))))
+	paths := slices.Concat(must.Get(filepath.Glob(filepath.Join(root, "*", "*.jinja"))), must.Get(filepath.Glob(filepath.Join(root, "*", "revisions", "*.jinja"))))
 	if len(paths) < 9 {
 		t.Fatalf("found only %d templates", len(paths))
 	}
 	for _, path := range paths {
 		for _, file := range []string{templateName, "chat_template.json", tokenizerConfigName} {
 			d := newDraft(t, "tiny-gemma4-plain")
-			want := string(must(os.ReadFile(path)))
+			want := string(must.Get(os.ReadFile(path)))
 			if d.files[templateName] = want; file != templateName {
 				moveTemplate(d, file)
 			}

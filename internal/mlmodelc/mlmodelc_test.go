@@ -9,21 +9,16 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/anesplit/anesplit/internal/must"
+)
 
 func newPackage(t *testing.T, weights string) Package {
 	t.Helper()
 	path := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(path, "weight.bin"), []byte(weights), 0o600))
+	must.Do(t, os.WriteFile(filepath.Join(path, "weight.bin"), []byte(weights), 0o600))
 	p, err := Hash(t.Context(), path)
-	must(t, err)
+	must.Do(t, err)
 	return p
 }
 
@@ -42,7 +37,7 @@ func TestCacheFollowsContentsAndNotPaths(t *testing.T) {
 	cache, paths := t.TempDir(), []string{}
 	for _, weights := range []string{"a", "a", "b"} {
 		path, err := newPackage(t, weights).Cached(t.Context(), cache, counting(t, &count))
-		must(t, err)
+		must.Do(t, err)
 		paths = append(paths, path)
 	}
 	if paths[0] != paths[1] || paths[1] == paths[2] || count.Load() != 2 {
@@ -70,7 +65,7 @@ func TestSimultaneousStartsCompileOnce(t *testing.T) {
 func TestWaitingForTheLockCanBeCancelled(t *testing.T) {
 	dir := t.TempDir()
 	held, err := lock(t.Context(), dir)
-	must(t, err)
+	must.Do(t, err)
 	defer func() { _ = held.Close() }()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -83,9 +78,9 @@ func TestReplacingIsAllOrNothing(t *testing.T) {
 	var count atomic.Int32
 	dir, first, second := t.TempDir(), newPackage(t, "a"), newPackage(t, "b")
 	dest := filepath.Join(dir, "m"+Ext)
-	must(t, os.MkdirAll(filepath.Join(dir, ".m"+Ext+".partial", "new"), 0o700)) // left by a killed run
+	must.Do(t, os.MkdirAll(filepath.Join(dir, ".m"+Ext+".partial", "new"), 0o700)) // left by a killed run
 	_, err := first.CompileTo(t.Context(), dest, counting(t, &count))
-	must(t, err)
+	must.Do(t, err)
 
 	broken := errors.New("broken")
 	_, err = second.CompileTo(t.Context(), dest, func(string) (string, error) { return "", broken })
@@ -104,12 +99,12 @@ func TestReplacingIsAllOrNothing(t *testing.T) {
 func TestPackageReplacedAfterHashingIsNotKept(t *testing.T) {
 	var count atomic.Int32
 	p, cache := newPackage(t, "a"), t.TempDir()
-	must(t, os.WriteFile(filepath.Join(p.Path, "weight.bin"), []byte("b"), 0o600))
+	must.Do(t, os.WriteFile(filepath.Join(p.Path, "weight.bin"), []byte("b"), 0o600))
 	if _, err := p.Cached(t.Context(), cache, counting(t, &count)); err == nil {
 		t.Error("the change went unnoticed")
 	}
 	path, err := newPackage(t, "a").Cached(t.Context(), cache, counting(t, &count))
-	must(t, err)
+	must.Do(t, err)
 	if weights, err := os.ReadFile(filepath.Join(path, headerFile)); err != nil || string(weights) != "a" {
 		t.Errorf("the cache holds %q, %v", weights, err)
 	}
@@ -120,13 +115,13 @@ func TestOnlyIdleEntriesOfOursArePruned(t *testing.T) {
 	cache, long := t.TempDir(), time.Now().Add(-2*maxIdle)
 	add := func(weights string) string {
 		path, err := newPackage(t, weights).Cached(t.Context(), cache, counting(t, &count))
-		must(t, err)
+		must.Do(t, err)
 		return filepath.Dir(path)
 	}
 	idle, used, foreign := add("idle"), add("used"), filepath.Join(cache, "0123456789abcdef0123456789abcdef")
-	must(t, os.Mkdir(foreign, 0o700))
+	must.Do(t, os.Mkdir(foreign, 0o700))
 	for _, dir := range []string{idle, used, foreign} {
-		must(t, os.Chtimes(dir, long, long))
+		must.Do(t, os.Chtimes(dir, long, long))
 	}
 	add("used")
 	add("new")

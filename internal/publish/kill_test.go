@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+
+	"github.com/anesplit/anesplit/internal/must"
 )
 
 const victimVariable = "PUBLISH_TEST_VICTIM"
@@ -84,8 +86,8 @@ func TestKilledAtEveryStep(t *testing.T) {
 					t.Errorf("%s, killed after %d steps: left %v", mode, steps, got)
 				}
 				next, err := Begin(dest, options)
-				must(t, err)
-				must(t, next.Close())
+				must.Do(t, err)
+				must.Do(t, next.Close())
 				if got := read(t, dest); !whole(got) {
 					t.Errorf("%s, killed after %d steps: the next run left %v", mode, steps, got)
 				}

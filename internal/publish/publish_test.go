@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/anesplit/anesplit/internal/must"
 )
 
 var errForeign = errors.New("holds other files")
@@ -29,20 +31,13 @@ func version(v string) map[string]string {
 	return map[string]string{"marker": v, "a": v, "only-" + v: v, "z/deep": v}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func put(t *testing.T, dir string, files map[string]string) {
 	t.Helper()
-	must(t, os.MkdirAll(dir, 0o777))
+	must.Do(t, os.MkdirAll(dir, 0o777))
 	for name, content := range files {
 		path := filepath.Join(dir, name)
-		must(t, os.MkdirAll(filepath.Dir(path), 0o777))
-		must(t, os.WriteFile(path, []byte(content), 0o666))
+		must.Do(t, os.MkdirAll(filepath.Dir(path), 0o777))
+		must.Do(t, os.WriteFile(path, []byte(content), 0o666))
 	}
 }
 
@@ -59,7 +54,7 @@ func read(t *testing.T, dir string) map[string]string {
 		return err
 	})
 	if !errors.Is(err, fs.ErrNotExist) {
-		must(t, err)
+		must.Do(t, err)
 	}
 	return files
 }
@@ -73,7 +68,7 @@ func wantFiles(t *testing.T, dir string, want map[string]string) {
 
 func wantNoLeftovers(t *testing.T, root string) {
 	t.Helper()
-	must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+	must.Do(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, workSuffix) {
 			t.Errorf("%s was left behind", path)
 		}
@@ -115,7 +110,7 @@ func scene(t *testing.T) string {
 		"to-old": "old", "to-er": "deep/er", "to-model": "model", "to-weights": "model/sub/weights",
 		"to-file": "file", "dangling": "nowhere", "loop": "loop",
 	} {
-		must(t, os.Symlink(target, link))
+		must.Do(t, os.Symlink(target, link))
 	}
 	return root
 }
@@ -130,7 +125,7 @@ func TestOutputsThatAreAccepted(t *testing.T) {
 			root := scene(t)
 			opts := options
 			opts.Inputs = []string{"model", ""}
-			must(t, publishNew(dest, opts))
+			must.Do(t, publishNew(dest, opts))
 			wantFiles(t, lands, version("new"))
 			wantNoLeftovers(t, root)
 			if _, err := os.Readlink("to-old"); err != nil {
@@ -177,7 +172,7 @@ func TestCurrentDirectoryIsFilledNotReplaced(t *testing.T) {
 	for _, before := range []map[string]string{nil, version("old")} {
 		t.Chdir(t.TempDir())
 		put(t, ".", before)
-		must(t, publishNew(".", options))
+		must.Do(t, publishNew(".", options))
 		wantFiles(t, ".", version("new"))
 		wantNoLeftovers(t, ".")
 	}
@@ -187,9 +182,9 @@ func TestCloseWithoutCommitLeavesNoTrace(t *testing.T) {
 	root := scene(t)
 	for _, dest := range []string{"old", "new/parent/out"} {
 		s, err := Begin(dest, options)
-		must(t, err)
-		must(t, stage(s, version("new")))
-		must(t, s.Close())
+		must.Do(t, err)
+		must.Do(t, stage(s, version("new")))
+		must.Do(t, s.Close())
 	}
 	wantFiles(t, "old", version("old"))
 	wantNoLeftovers(t, root)
@@ -202,14 +197,14 @@ func TestFilesAddedMeanwhileAreKept(t *testing.T) {
 	scene(t)
 	for _, dest := range []string{"old", "empty", "fresh"} {
 		s, err := Begin(dest, options)
-		must(t, err)
-		must(t, stage(s, version("new")))
+		must.Do(t, err)
+		must.Do(t, stage(s, version("new")))
 		put(t, dest, map[string]string{"notes": "mine"})
 		want := read(t, dest)
 		if err := s.Commit(); !errors.Is(err, errForeign) {
 			t.Errorf("%s: got %v", dest, err)
 		}
-		must(t, s.Close())
+		must.Do(t, s.Close())
 		wantFiles(t, dest, want)
 	}
 }
@@ -217,23 +212,23 @@ func TestFilesAddedMeanwhileAreKept(t *testing.T) {
 func TestSecondRunIsTurnedAway(t *testing.T) {
 	root := scene(t)
 	first, err := Begin("old", options)
-	must(t, err)
-	must(t, stage(first, version("first")))
+	must.Do(t, err)
+	must.Do(t, stage(first, version("first")))
 	t.Chdir("old") // which would stage inside, were it alone
 	if err := publishNew("../to-old", options); err == nil || !strings.Contains(err.Error(), "another run") {
 		t.Errorf("got %v", err)
 	}
-	must(t, first.Commit())
-	must(t, first.Close())
+	must.Do(t, first.Commit())
+	must.Do(t, first.Close())
 	wantFiles(t, filepath.Join(root, "old"), version("first"))
 	wantNoLeftovers(t, root)
 }
 
 func TestReserve(t *testing.T) {
 	s, err := Begin(filepath.Join(t.TempDir(), "out"), options)
-	must(t, err)
-	defer func() { must(t, s.Close()) }()
-	must(t, s.Reserve(1))
+	must.Do(t, err)
+	defer func() { must.Do(t, s.Close()) }()
+	must.Do(t, s.Reserve(1))
 	if err := s.Reserve(1 << 62); !errors.Is(err, fs.ErrInvalid) || !strings.Contains(err.Error(), "too little disk") {
 		t.Errorf("got %v", err)
 	}
@@ -242,14 +237,14 @@ func TestReserve(t *testing.T) {
 func TestLinkAndCopy(t *testing.T) {
 	t.Chdir(t.TempDir())
 	s, err := Begin("out", options)
-	must(t, err)
-	must(t, s.WriteFile("a", []byte("shared")))
-	must(t, s.Link("a", "x/linked"))
-	must(t, s.copy("a", "y/copied"))
+	must.Do(t, err)
+	must.Do(t, s.WriteFile("a", []byte("shared")))
+	must.Do(t, s.Link("a", "x/linked"))
+	must.Do(t, s.copy("a", "y/copied"))
 	if s.WriteFile("../outside", nil) == nil {
 		t.Error("a name led outside the output")
 	}
-	must(t, errors.Join(s.Commit(), s.Close()))
+	must.Do(t, errors.Join(s.Commit(), s.Close()))
 	wantFiles(t, "out", map[string]string{"a": "shared", "x/linked": "shared", "y/copied": "shared"})
 	if !sameFile("out/a", "out/x/linked") {
 		t.Error("the link is a copy")
@@ -259,16 +254,16 @@ func TestLinkAndCopy(t *testing.T) {
 func TestDirectFile(t *testing.T) {
 	t.Chdir(t.TempDir())
 	s, err := Begin("out", options)
-	must(t, err)
+	must.Do(t, err)
 	f, err := s.Create("table")
-	must(t, err)
+	must.Do(t, err)
 	want := strings.Repeat("0123456789", Alignment/4)
 	t.Log("direct:", f.MakeDirect(int64(len(want))))
 	for _, part := range [][2]int{{2 * Alignment, len(want)}, {0, 2 * Alignment}} {
 		data := Aligned(part[1] - part[0])
 		copy(data, want[part[0]:])
-		must(t, f.Write(int64(part[0]), data))
+		must.Do(t, f.Write(int64(part[0]), data))
 	}
-	must(t, errors.Join(f.Close(), s.Commit(), s.Close()))
+	must.Do(t, errors.Join(f.Close(), s.Commit(), s.Close()))
 	wantFiles(t, "out", map[string]string{"table": want})
 }

@@ -13,17 +13,11 @@ import (
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/checkpoint"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/ref"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/safetensors"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func open(tb testing.TB, dir, adapter string) *ref.Model {
 	tb.Helper()
@@ -38,13 +32,13 @@ func open(tb testing.TB, dir, adapter string) *ref.Model {
 // golden reads the token ids and the logits that transformers gave for them.
 func golden(tb testing.TB, dir string) (ids []int, logits []float32) {
 	tb.Helper()
-	set := must(safetensors.OpenFiles(filepath.Join(dir, "reference.tensors")))
+	set := must.Get(safetensors.OpenFiles(filepath.Join(dir, "reference.tensors")))
 	defer func() { _ = set.Close() }()
 	input := set.Tensor("input_ids")
-	for id := range slices.Chunk(must(input.ReadRaw(0, 1, nil)), input.DType.Size()) {
+	for id := range slices.Chunk(must.Get(input.ReadRaw(0, 1, nil)), input.DType.Size()) {
 		ids = append(ids, int(binary.LittleEndian.Uint32(id)))
 	}
-	return ids, kernel.Float32s(must(set.Tensor("logits").ReadRaw(0, len(ids), nil)))
+	return ids, kernel.Float32s(must.Get(set.Tensor("logits").ReadRaw(0, len(ids), nil)))
 }
 
 func logitsOf(tb testing.TB, m *ref.Model, s *ref.State, first, count int) []float32 {
@@ -70,7 +64,7 @@ func TestMatchesTransformers(t *testing.T) {
 			dir := testenv.Model(t, name)
 			m := open(t, dir, "")
 			ids, want := golden(t, dir)
-			got := distance(logitsOf(t, m, must(m.Forward(t.Context(), ids)), 0, len(ids)), want)
+			got := distance(logitsOf(t, m, must.Get(m.Forward(t.Context(), ids)), 0, len(ids)), want)
 			if t.Logf("largest difference %.2g", got); !(got <= tolerance) {
 				t.Fail()
 			}
@@ -84,7 +78,7 @@ func TestMergedAdapterMatchesPEFT(t *testing.T) {
 			base, adapter := testenv.Model(t, name), testenv.Model(t, name+"-lora")
 			ids, want := golden(t, adapter)
 			off := func(m *ref.Model) float32 {
-				return distance(logitsOf(t, m, must(m.Forward(t.Context(), ids)), 0, len(ids)), want)
+				return distance(logitsOf(t, m, must.Get(m.Forward(t.Context(), ids)), 0, len(ids)), want)
 			}
 			with, without := off(open(t, base, adapter)), off(open(t, base, ""))
 			if t.Logf("largest difference %.2g, and %.2g without the adapter", with, without); !(with <= tolerance) || without < 0.5 {
@@ -104,9 +98,9 @@ func TestLongSequencesAgreeWithShortOnes(t *testing.T) {
 	for i := range ids {
 		ids[i] = i * i % m.Spec.Vocab
 	}
-	long := must(m.Forward(t.Context(), ids))
+	long := must.Get(m.Forward(t.Context(), ids))
 	for _, last := range []int{95, 96, 97, 200, 2047, 2048, 2199} {
-		short := must(m.Forward(t.Context(), ids[last+1-m.Spec.Window:last+1]))
+		short := must.Get(m.Forward(t.Context(), ids[last+1-m.Spec.Window:last+1]))
 		if d := distance(logitsOf(t, m, long, last, 1), logitsOf(t, m, short, m.Spec.Window-1, 1)); !(d <= tolerance) {
 			t.Errorf("token %d: off by %g", last, d)
 		}
@@ -117,7 +111,7 @@ func TestSequencesDoNotSeeEachOther(t *testing.T) {
 	dir := testenv.Model(t, "tiny-gemma4-plain")
 	m := open(t, dir, "")
 	ids, want := golden(t, dir)
-	s := must(m.Forward(t.Context(), ids[50:], nil, ids, ids[:1]))
+	s := must.Get(m.Forward(t.Context(), ids[50:], nil, ids, ids[:1]))
 	if d := distance(logitsOf(t, m, s, len(ids)-50, len(ids)), want); !(d <= tolerance) {
 		t.Errorf("off by %g", d)
 	}
@@ -133,7 +127,7 @@ func TestClonedAndSavedStatesContinueAlike(t *testing.T) {
 		}
 		return s.Residual.Data
 	}
-	s := must(m.Embed(t.Context(), []int{2, 400, 500, 600}))
+	s := must.Get(m.Embed(t.Context(), []int{2, 400, 500, 600}))
 	finish(s, 14) // between the two layers whose K and V are shared
 	var saved bytes.Buffer
 	var restored ref.State
@@ -165,7 +159,7 @@ func TestTapsSeeEveryMatrixAndTheHotResidual(t *testing.T) {
 	m.Taps = ref.Taps{Attention: residual, Layer: residual, Matrix: func(name string, x, y kernel.Matrix) {
 		got = append(got, arch.Tensor{Name: name, Rows: y.Cols, Cols: x.Cols})
 	}}
-	logitsOf(t, m, must(m.Forward(t.Context(), ids)), 0, 1)
+	logitsOf(t, m, must.Get(m.Forward(t.Context(), ids)), 0, 1)
 	if !slices.Equal(got, want) {
 		t.Errorf("tapped %v, want %v", got, want)
 	}
@@ -223,7 +217,7 @@ func BenchmarkForward(b *testing.B) {
 		ids[i] = i * 7919 % m.Spec.Vocab
 	}
 	for b.Loop() {
-		logitsOf(b, m, must(m.Forward(b.Context(), ids)), 0, len(ids))
+		logitsOf(b, m, must.Get(m.Forward(b.Context(), ids)), 0, len(ids))
 	}
 	b.ReportMetric(float64(b.N*len(ids))/b.Elapsed().Seconds(), "tokens/s")
 }

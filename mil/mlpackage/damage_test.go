@@ -17,6 +17,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/mmap"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/mil"
 	pb "github.com/anesplit/anesplit/proto/coreml"
 )
@@ -26,7 +27,7 @@ type damage func(dir string) error
 func edit(name string, change func([]byte) []byte) damage {
 	return func(dir string) error {
 		file := filepath.Join(dir, name)
-		return os.WriteFile(file, change(must(os.ReadFile(file))), 0o600)
+		return os.WriteFile(file, change(must.Get(os.ReadFile(file))), 0o600)
 	}
 }
 
@@ -71,7 +72,7 @@ func editModel(change func(parts)) damage {
 		model := parseModel(data)
 		body := model.MlProgram.Functions["main"].BlockSpecializations[mil.Opset]
 		change(parts{model, body, body.Operations[0].Inputs["indices"].Arguments[0].GetValue()})
-		return must(proto.Marshal(model))
+		return must.Get(proto.Marshal(model))
 	})
 }
 
@@ -144,7 +145,7 @@ func TestDamageIsRefused(t *testing.T) {
 		{"0 unused bits, want 5", poke(88, 0)},
 	} {
 		dir := save(t, sample(1))
-		check(t, c.damage(dir))
+		must.Do(t, c.damage(dir))
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		_, err := Open(dir)
@@ -161,7 +162,7 @@ func TestDamageIsRefused(t *testing.T) {
 func TestCheckSurvivesShrunkenWeights(t *testing.T) {
 	dir := save(t, sample(1))
 	pkg := open(t, dir)
-	check(t, resize(WeightPath, 0)(dir))
+	must.Do(t, resize(WeightPath, 0)(dir))
 	if err := pkg.Check(); !errors.Is(err, mmap.ErrFault) {
 		t.Errorf("got %v", err)
 	}
@@ -169,7 +170,7 @@ func TestCheckSurvivesShrunkenWeights(t *testing.T) {
 
 func TestForeignProgramsOpenAndPrint(t *testing.T) {
 	dir := save(t, sample(1))
-	check(t, editModel(func(m parts) {
+	must.Do(t, editModel(func(m parts) {
 		m.MlProgram.Functions["main"].Inputs[0].Type.GetTensorType().Dimensions[3].Constant = nil
 		m.body.Operations = append(m.body.Operations, &pb.Operation{
 			Type:       "while_loop",
@@ -178,7 +179,7 @@ func TestForeignProgramsOpenAndPrint(t *testing.T) {
 			Blocks:     []*pb.Block{{Inputs: []*pb.NamedValueType{{Name: "i"}}, Outputs: []string{"i", "y"}}},
 		})
 	})(dir))
-	pkg := must(Open(dir))
+	pkg := must.Get(Open(dir))
 	for _, want := range []string{"[1, 5, 1, ?]> x", "opaque items = while_loop()", "hint = tensor<uint3", "block(opaque i) {", "} -> (i, y);"} {
 		if text := pkg.Program.String(); !strings.Contains(text, want) {
 			t.Errorf("want %q in\n%s", want, text)
@@ -187,7 +188,7 @@ func TestForeignProgramsOpenAndPrint(t *testing.T) {
 	if err := pkg.Check(); !badinput.Is(err) {
 		t.Errorf("a shape that varies gives %v", err)
 	}
-	check(t, pkg.Close())
+	must.Do(t, pkg.Close())
 }
 
 // FuzzPackage holds that any model file is refused or printable, and that one
@@ -202,22 +203,22 @@ func FuzzPackage(f *testing.F) {
 		if err != nil {
 			return
 		}
-		check(t, p.WriteText(io.Discard))
+		must.Do(t, p.WriteText(io.Discard))
 		layout, err := NewLayout(p)
 		if err != nil || mil.Check(p) != nil {
 			return
 		}
-		again, err := decode(must(Encode(p, layout))[ModelPath], func(_ *pb.Value_BlobFileValue, t mil.Type) ([]byte, error) {
+		again, err := decode(must.Get(Encode(p, layout))[ModelPath], func(_ *pb.Value_BlobFileValue, t mil.Type) ([]byte, error) {
 			return make([]byte, t.Bytes()), nil
 		})
-		check(t, err)
-		check(t, mil.Check(again))
+		must.Do(t, err)
+		must.Do(t, mil.Check(again))
 	})
 }
 
 func FuzzBlob(f *testing.F) {
 	f.Add(contents(save(f, sample(2)))[2])
-	f.Add(must(NewLayout()).Header())
+	f.Add(must.Get(NewLayout()).Header())
 	f.Fuzz(func(t *testing.T, file []byte) {
 		records, _ := readRecords(bytes.NewReader(file), int64(len(file)))
 		for at, r := range records {
@@ -229,7 +230,7 @@ func FuzzBlob(f *testing.F) {
 }
 
 func FuzzPackageManifest(f *testing.F) {
-	f.Add(must(encodeManifest(nil)))
+	f.Add(must.Get(encodeManifest(nil)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_, items, _ := parseManifest(data)
 		for _, item := range items {

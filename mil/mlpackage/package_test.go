@@ -10,22 +10,9 @@ import (
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/mil"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
 
 // sample builds layers of ten ops that between them use every kind of constant.
 func sample(layers int) *mil.Program {
@@ -50,7 +37,7 @@ func sample(layers int) *mil.Program {
 		b.Ops("write_state", name("store"), mil.Args{"input": kv, "data": x})
 	}
 	b.Output("y", x)
-	p := must(b.Program())
+	p := must.Get(b.Program())
 	p.Metadata = mil.Metadata{Author: "tests", User: map[string]string{"a": "1", "b": "2"}}
 	for t := range blobsOf(p) {
 		t.Data = bytes.Repeat([]byte{byte(len(t.Blob.Key))}, int(t.Type.Bytes()))
@@ -61,22 +48,22 @@ func sample(layers int) *mil.Program {
 func save(tb testing.TB, p *mil.Program) string {
 	tb.Helper()
 	dir := filepath.Join(tb.TempDir(), "a é.mlpackage")
-	check(tb, Write(dir, p))
+	must.Do(tb, Write(dir, p))
 	return dir
 }
 
 func open(tb testing.TB, dir string) *Package {
 	tb.Helper()
 	pkg, err := Open(dir)
-	check(tb, err)
-	tb.Cleanup(func() { check(tb, pkg.Close()) })
-	check(tb, pkg.Check())
+	must.Do(tb, err)
+	tb.Cleanup(func() { must.Do(tb, pkg.Close()) })
+	must.Do(tb, pkg.Check())
 	return pkg
 }
 
 func contents(dir string) (files [][]byte) {
 	for _, name := range []string{ManifestPath, ModelPath, WeightPath} {
-		files = append(files, must(os.ReadFile(filepath.Join(dir, name))))
+		files = append(files, must.Get(os.ReadFile(filepath.Join(dir, name))))
 	}
 	return files
 }
@@ -86,11 +73,11 @@ func TestRoundTrip(t *testing.T) {
 	dir := save(t, p)
 	before := contents(dir)
 	read := open(t, dir).Program
-	check(t, Write(dir, read)) // over the files that it is mapped from
+	must.Do(t, Write(dir, read)) // over the files that it is mapped from
 	if !reflect.DeepEqual(contents(dir), before) {
 		t.Error("saving again changed the bytes")
 	}
-	if left := must(os.ReadDir(filepath.Dir(dir))); len(left) != 1 {
+	if left := must.Get(os.ReadDir(filepath.Dir(dir))); len(left) != 1 {
 		t.Errorf("left behind: %v", left)
 	}
 	for _, tensor := range slices.Concat(slices.Collect(blobsOf(p)), slices.Collect(blobsOf(read))) {
@@ -102,7 +89,7 @@ func TestRoundTrip(t *testing.T) {
 }
 
 func TestLayout(t *testing.T) {
-	layout := must(NewLayout(sample(2), sample(1)))
+	layout := must.Get(NewLayout(sample(2), sample(1)))
 	var got []string
 	for _, b := range layout.Blobs() {
 		got = append(got, fmt.Sprintf("%s %d+%d", b.Key, b.Offset, b.Size))
@@ -123,8 +110,8 @@ func TestLayout(t *testing.T) {
 
 func TestPackagesShareAWeightFile(t *testing.T) {
 	dir := save(t, sample(2))
-	for name, data := range must(Encode(sample(1), must(NewLayout(sample(2))))) {
-		check(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+	for name, data := range must.Get(Encode(sample(1), must.Get(NewLayout(sample(2))))) {
+		must.Do(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
 	}
 	if got, want := len(open(t, dir).Program.Main().Ops), len(sample(1).Main().Ops); got != want {
 		t.Errorf("read %d ops, want %d", got, want)
@@ -150,7 +137,7 @@ func TestWriteLosesNothing(t *testing.T) {
 			t.Errorf("writing over %s: %v", other, err)
 		}
 	}
-	if left := must(os.ReadDir(filepath.Dir(dir))); len(left) != 1 {
+	if left := must.Get(os.ReadDir(filepath.Dir(dir))); len(left) != 1 {
 		t.Errorf("left behind: %v", left)
 	}
 }
@@ -160,8 +147,8 @@ func BenchmarkOpen(b *testing.B) {
 	dir := save(b, sample(100))
 	b.ReportAllocs()
 	for b.Loop() {
-		pkg := must(Open(dir))
-		check(b, pkg.Check())
-		check(b, pkg.Close())
+		pkg := must.Get(Open(dir))
+		must.Do(b, pkg.Check())
+		must.Do(b, pkg.Close())
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/mil"
 	pb "github.com/anesplit/anesplit/proto/coreml"
@@ -18,7 +19,7 @@ import (
 
 // TestReferencePackages reads what coremltools wrote, and writes it again.
 func TestReferencePackages(t *testing.T) {
-	dirs := must(filepath.Glob(testenv.Shared(t, "coreml", "reference", "*.mlpackage")))
+	dirs := must.Get(filepath.Glob(testenv.Shared(t, "coreml", "reference", "*.mlpackage")))
 	if len(dirs) < 10 {
 		t.Fatalf("found %d packages, want at least 10", len(dirs))
 	}
@@ -53,12 +54,12 @@ func TestReferencePackages(t *testing.T) {
 
 func parseModel(data []byte) *pb.Model {
 	var model pb.Model
-	return must(&model, proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, &model))
+	return must.Get(&model, proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, &model))
 }
 
 // npy returns the elements of a version 1 file.
 func npy(name string, dtype mil.DType) *mil.Tensor {
-	file := must(os.ReadFile(name))
+	file := must.Get(os.ReadFile(name))
 	data := file[10+binary.LittleEndian.Uint16(file[8:]):]
 	return &mil.Tensor{Type: mil.TensorType(dtype, 8*len(data)/dtype.Bits()), Data: data}
 }
@@ -81,7 +82,7 @@ func tables(lut *mil.Value) []float32 {
 	for i := range values {
 		values[i] *= scale.Float(block(i, lut.Type.Shape, scale.Type.Shape))
 	}
-	return must(mil.FloatTensor(lut.Type, values...)).Floats()
+	return must.Get(mil.FloatTensor(lut.Type, values...)).Floats()
 }
 
 func comparePalette(t *testing.T, op *mil.Op, prefix string) {

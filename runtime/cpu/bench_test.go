@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/mil"
 	"github.com/anesplit/anesplit/mil/interp"
@@ -27,15 +28,8 @@ func benchBundle(b *testing.B) string {
 	return testenv.Need(b, "ANESPLIT_BENCH_BUNDLE", "the folder of a converted model")
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func openModel(b *testing.B, opts runtime.Options) *runtime.Model {
-	m := must(runtime.Open(b.Context(), benchBundle(b), opts))
+	m := must.Get(runtime.Open(b.Context(), benchBundle(b), opts))
 	b.Cleanup(func() { _ = m.Close() })
 	if err := m.Feed(b.Context(), prompt(m, 8)); err != nil { // pages the weights in
 		b.Fatal(err)
@@ -84,7 +78,7 @@ func bareKernel(b *testing.B, chunks []string) func() error {
 	var all []kernel.Weights
 	longest := 0
 	for _, name := range chunks {
-		pkg := must(mlpackage.Open(filepath.Join(benchBundle(b), name+".mlpackage")))
+		pkg := must.Get(mlpackage.Open(filepath.Join(benchBundle(b), name+".mlpackage")))
 		b.Cleanup(func() { _ = pkg.Close() })
 		for _, op := range pkg.Program.Main().Ops {
 			if op.Kind == "conv" {
@@ -123,10 +117,10 @@ type unmaskedChunk struct {
 }
 
 func (u unmasked) Load(ctx context.Context, file runtime.ChunkFile) (runtime.Chunk, error) {
-	c := unmaskedChunk{must(u.Backend.Load(ctx, file)), map[int]runtime.Buffer{}}
+	c := unmaskedChunk{must.Get(u.Backend.Load(ctx, file)), map[int]runtime.Buffer{}}
 	for i, f := range c.Inputs() {
 		if strings.HasPrefix(f.Name, "causal_mask") {
-			c.masks[i] = must(u.NewBuffer(f))
+			c.masks[i] = must.Get(u.NewBuffer(f))
 		}
 	}
 	return c, nil

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/mil"
 	"github.com/anesplit/anesplit/mil/interp"
 	"github.com/anesplit/anesplit/mil/mlpackage"
@@ -23,7 +24,7 @@ func writeChunk(t *testing.T, kind string) runtime.ChunkFile {
 	t.Helper()
 	b := mil.NewBuilder()
 	b.Output("hidden_states_out", b.Op("square", "the_op", mil.Args{"x": b.Input("hidden_states", mil.FP16, 1, 3, 1)}))
-	program := must(b.Program())
+	program := must.Get(b.Program())
 	program.Main().Ops[0].Kind = kind
 	file := runtime.ChunkFile{Name: "chunk1", Package: filepath.Join(t.TempDir(), "chunk1.mlpackage")}
 	if err := mlpackage.Write(file.Package, program); err != nil {
@@ -36,18 +37,18 @@ func writeChunk(t *testing.T, kind string) runtime.ChunkFile {
 func squareTokens(t *testing.T, opts cpu.Options) []float32 {
 	t.Helper()
 	backend := cpu.New(opts)
-	chunk := must(backend.Load(t.Context(), writeChunk(t, "square")))
+	chunk := must.Get(backend.Load(t.Context(), writeChunk(t, "square")))
 	if got := chunk.Inputs()[0].String(); got != "hidden_states fp16[1 3 1]" {
 		t.Errorf("the input is %s", got)
 	}
-	in, out := []runtime.Buffer{must(backend.NewBuffer(chunk.Inputs()[0]))}, []runtime.Buffer{must(backend.NewBuffer(chunk.Outputs()[0]))}
+	in, out := []runtime.Buffer{must.Get(backend.NewBuffer(chunk.Inputs()[0]))}, []runtime.Buffer{must.Get(backend.NewBuffer(chunk.Outputs()[0]))}
 	halves, values := make([]uint16, 3), []float32{2, 3, 4}
 	kernel.FloatToHalf(halves, values)
-	must(in[0].WriteAt(kernel.Bytes(halves), 0))
+	must.Get(in[0].WriteAt(kernel.Bytes(halves), 0))
 	if err := chunk.Predict(t.Context(), in, out, 2); err != nil {
 		t.Fatal(err)
 	}
-	must(out[0].ReadAt(kernel.Bytes(halves), 0))
+	must.Get(out[0].ReadAt(kernel.Bytes(halves), 0))
 	kernel.HalfToFloat(values, halves)
 
 	if err := errors.Join(out[0].Close(), chunk.Predict(t.Context(), in, out, 2)); err == nil || !strings.Contains(err.Error(), "is closed") {
@@ -113,8 +114,8 @@ func TestBuffer(t *testing.T) {
 			t.Errorf("shape %v: %v", shape, err)
 		}
 	}
-	buffer := must(backend.NewBuffer(runtime.Feature{Type: runtime.Int32, Shape: []int{1}}))
-	must(buffer.WriteAt([]byte{7, 8}, 2))
+	buffer := must.Get(backend.NewBuffer(runtime.Feature{Type: runtime.Int32, Shape: []int{1}}))
+	must.Get(buffer.WriteAt([]byte{7, 8}, 2))
 	for _, offset := range []int64{-1, 3} {
 		if _, err := buffer.WriteAt([]byte{9, 9}, offset); err == nil {
 			t.Errorf("no error for a write at %d", offset)
