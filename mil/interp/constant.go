@@ -3,7 +3,6 @@ package interp
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/anesplit/anesplit/internal/kernel"
 	"github.com/anesplit/anesplit/mil"
@@ -33,9 +32,6 @@ func NewConstant(op *mil.Op) (*Constant, error) {
 	}
 	return c, nil
 }
-
-// Shape returns the size of each axis.
-func (c *Constant) Shape() []int { return slices.Clone(c.typ.Shape) }
 
 // Bits returns the stored width of an element: that of an index, for a palette.
 func (c *Constant) Bits() int { return c.bits }

@@ -14,7 +14,7 @@ func checkConstant(t *testing.T, op *mil.Op, want []float32) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	cols := len(want) / c.Shape()[0]
+	cols := len(want) / c.typ.Shape[0]
 	for _, span := range [][2]int{{0, len(want)}, {cols, len(want)}, {1, len(want) - 1}} {
 		got := make([]float32, span[1]-span[0])
 		if err := c.Read(got, span[0]); err != nil || !slices.Equal(got, want[span[0]:span[1]]) {
