@@ -136,6 +136,10 @@ func (v *verifier) judgeQuantization() {
 		}
 		c.Limit = Number(v.MaxKL)
 	}
+	const (
+		visibleLoss = 0.5
+		advice      = "convert with --calibrate, more bits or smaller groups"
+	)
 	summary := fmt.Sprintf("KL %.3g, top-1 %.1f%%, perplexity %.4g against the original weights' %.4g", c.KL, 100*c.Top1, c.Perplexity, c.BaselinePerplexity)
 	switch {
 	case v.bundle.Foreign() && !c.KL.IsFinite():
@@ -143,7 +147,9 @@ func (v *verifier) judgeQuantization() {
 	case !c.KL.IsFinite():
 		v.record("quantization", Fail, summary, "the reference gives no finite logits on the bundle's weights")
 	case c.Limit > 0 && !c.withinLimit():
-		v.record("quantization", Fail, summary, fmt.Sprintf("KL is above the limit of %g; convert with more bits, smaller groups or --calibrate", c.Limit))
+		v.record("quantization", Fail, summary, fmt.Sprintf("KL is above the limit of %g; %s", c.Limit, advice))
+	case c.Limit == 0 && c.KL > visibleLoss:
+		v.record("quantization", Warn, summary, "a loss this large shows in the text; "+advice)
 	default:
 		v.record("quantization", Pass, summary)
 	}

@@ -70,6 +70,12 @@ func TestErrorAndLossAreToldApart(t *testing.T) {
 	f.verify(verify.Options{Source: f.source, MaxKL: float64(o.Quantization.KL) * 1.1, MaxConversionKL: float64(o.Conversion.KL) * 0.9}).fails("conversion")
 }
 
+func TestALargeLossWarnsUnlessAllowed(t *testing.T) {
+	f := convert(t, "tiny-llama", split.Options{Bits: 2, Context: 64})
+	f.verifyWithSource().passes().says("quantization", verify.Warn, "--calibrate")
+	f.verify(verify.Options{Source: f.source, MaxKL: 100}).says("quantization", verify.Pass)
+}
+
 func TestEmbeddingsShare(t *testing.T) {
 	// With 16-bit weights, the embeddings are all that is lost.
 	o := convert(t, "tiny-llama", split.Options{Bits: 16, EmbeddingBits: 4}).verifyWithSource().passes()
