@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"runtime"
@@ -22,11 +23,21 @@ const (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, unix.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), stopSignals()...)
 	// The first signal cancels the work, which cleans up; a second one ends the process.
 	context.AfterFunc(ctx, stop)
+	signal.Ignore(unix.SIGPIPE) // a write to a closed pipe then fails, and the work cleans up too
 	a := &app{stdin: os.Stdin, stdout: resultStream(), stderr: os.Stderr, getenv: os.Getenv}
 	os.Exit(a.execute(ctx, os.Args[1:]))
+}
+
+// stopSignals include a closed terminal's, unless nohup has said to outlive it.
+func stopSignals() []os.Signal {
+	signals := []os.Signal{os.Interrupt, unix.SIGTERM}
+	if !signal.Ignored(unix.SIGHUP) {
+		signals = append(signals, unix.SIGHUP)
+	}
+	return signals
 }
 
 // resultStream is the process's stdout. On macOS, Apple's compiler may print
@@ -51,6 +62,8 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	switch {
 	case err == nil:
 		return 0
+	case readerLeft(err):
+		return exitFailed
 	case errors.Is(err, context.Canceled):
 		err = errors.New("interrupted")
 	case !a.started:
@@ -61,4 +74,10 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		return exitBadInput
 	}
 	return exitFailed
+}
+
+// readerLeft reports a pipe closed as by "| head", which deserves no message.
+func readerLeft(err error) bool {
+	failed, ok := errors.AsType[*fs.PathError](err)
+	return ok && errors.Is(failed, unix.EPIPE)
 }

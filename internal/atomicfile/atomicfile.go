@@ -42,6 +42,9 @@ func Write(path string, fill func(io.Writer) error) error {
 		err = os.Rename(partial, target)
 	}
 	if err != nil {
+		if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == partial {
+			err = &fs.PathError{Op: failed.Op, Path: path, Err: failed.Err} // the name that the user knows
+		}
 		return errors.Join(err, os.Remove(partial))
 	}
 	return nil

@@ -53,3 +53,15 @@ func TestPipeIsWrittenAndNotReplaced(t *testing.T) {
 		t.Errorf("got %q, %v", data, err)
 	}
 }
+
+func TestAFailedWriteNamesTheFileAskedFor(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "file")
+	err := Write(path, func(io.Writer) error {
+		partial, _ := os.ReadDir(dir)
+		return &fs.PathError{Op: "write", Path: filepath.Join(dir, partial[0].Name()), Err: unix.ENOSPC}
+	})
+	if !errors.Is(err, unix.ENOSPC) || !strings.Contains(err.Error(), path+": ") {
+		t.Errorf("got %v", err)
+	}
+}
