@@ -135,6 +135,8 @@ func noWeights(dir string, entries []os.DirEntry) error {
 		switch ext := filepath.Ext(path); {
 		case ext == ".gguf":
 			return ggufError(path)
+		case ext == ".mlpackage", ext == ".mlmodelc":
+			return badinput.Errorf("%s holds Core ML packages, not weights; give the checkpoint that they were converted from", dir)
 		case ext == ".bin" && strings.Contains(e.Name(), "model"), ext == ".pth", ext == ".pt" && strings.Contains(e.Name(), "model"):
 			return pickleError(path)
 		}

@@ -1,7 +1,6 @@
 package split
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -78,10 +77,14 @@ func newBlueprint(source *checkpoint.Checkpoint, opts Options) (*blueprint, erro
 // draw cuts the model and builds its programs.
 func (bp *blueprint) draw() error {
 	m, recipe := &bp.manifest, bp.manifest.Options
-	cuts, err := planner.Cuts(planner.Request{
+	request := planner.Request{
 		Bytes: bp.layerBytes(), Preferred: m.Model.ContractCuts,
-		MaxLayers: min(cmp.Or(recipe.MaxLayers, deepestChunk), deepestChunk), MaxBytes: recipe.MaxChunkBytes, Chunks: recipe.Chunks, Cuts: recipe.Cuts,
-	})
+		MaxLayers: recipe.MaxLayers, MaxBytes: recipe.MaxChunkBytes, Chunks: recipe.Chunks, Cuts: recipe.Cuts,
+	}
+	if request.MaxLayers == 0 || request.MaxLayers > deepestChunk {
+		request.MaxLayers, request.DepthNote = deepestChunk, ", past which a chunk is known to fail on a phone"
+	}
+	cuts, err := planner.Cuts(request)
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ type Tokenizer struct{ format *chat.Format }
 func Open(path string) (*Tokenizer, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, badinput.Errorf("%w", err)
+		return nil, badinput.Errorf("%w; give the folder of a checkpoint or a bundle", err)
 	}
 	if !info.IsDir() {
 		path = filepath.Dir(path)

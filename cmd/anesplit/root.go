@@ -70,6 +70,10 @@ func addCompletion(root *cobra.Command) {
 		switch cmd.Name() {
 		case "help":
 			cmd.Example = "  anesplit help convert"
+			cmd.Args = func(_ *cobra.Command, topic []string) error { // so that an unknown one is an error
+				_, _, err := root.Find(topic)
+				return err
+			}
 		case "completion":
 			cmd.Example = "  source <(anesplit completion bash)"
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() } // so that an unknown shell is an error

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -80,9 +81,15 @@ func (a *app) hubFor(source string) (*hub.Client, hub.ID, error) {
 	return client, id, nil
 }
 
+// hubPage matches a model's address as a browser shows it.
+var hubPage = regexp.MustCompile(`^(?:https?://)?(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+)`)
+
 // parseHubID reads a SOURCE that is not on disk. What looks like a mistyped
 // path is not sent to the Hub, where a stranger may own that name.
 func parseHubID(source string) (hub.ID, error) {
+	if page := hubPage.FindStringSubmatch(source); page != nil {
+		return hub.ID{}, badinput.Errorf("%s is a web address; give the model's Hub id, %s, with @REVISION after it for another branch or commit", source, page[1])
+	}
 	repo, _, hasRevision := strings.Cut(source, "@")
 	if _, err := hub.ParseID(repo); err != nil || slices.Contains([]string{".safetensors", ".json"}, path.Ext(repo)) {
 		return hub.ID{}, badinput.Errorf("%s does not exist; give a checkpoint's folder, its .safetensors file, or a Hub id such as google/gemma-4-E2B-it", source)

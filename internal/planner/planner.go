@@ -27,6 +27,9 @@ type Request struct {
 	MaxBytes  int64 // a chunk's weights; 0 for no limit
 	Chunks    int   // 0 to choose
 	Cuts      []int // nil to choose
+
+	// DepthNote follows MaxLayers in an error, to explain a limit that the user did not set.
+	DepthNote string
 }
 
 // Cuts returns the first layer of every chunk but the first. If the limits
@@ -113,7 +116,7 @@ func (r Request) fits(cuts []int) bool { return r.obstacle(cuts) == "" }
 func (r Request) obstacle(cuts []int) string {
 	for i, span := range r.spans(cuts) {
 		if depth := span[1] - span[0]; depth > r.MaxLayers {
-			return fmt.Sprintf("chunk %d of %d would have %d layers, over the limit of %d", i+1, len(cuts)+1, depth, r.MaxLayers)
+			return fmt.Sprintf("chunk %d of %d would have %d layers, over the limit of %d%s", i+1, len(cuts)+1, depth, r.MaxLayers, r.DepthNote)
 		}
 		if size := r.size(span[0], span[1]); size > r.MaxBytes {
 			return fmt.Sprintf("chunk %d of %d would take %s, over the limit of %s", i+1, len(cuts)+1, bytesize.FormatUp(size), bytesize.Format(r.MaxBytes))
