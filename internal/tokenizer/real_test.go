@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,7 +46,13 @@ func TestRealGemma(t *testing.T) {
 		if family != "gemma-4" {
 			continue
 		}
-		checkCases(t, tok, readJSON[[]encoding](t, filepath.Join(dir, "gemma-4-published-encode.json")))
+		for _, c := range readJSON[[]encoding](t, filepath.Join(dir, "gemma-4-published-encode.json")) {
+			checkCases(t, tok, []encoding{{Text: c.Text, IDs: c.IDs}})
+			// These were decoded with skip_special_tokens.
+			if got := tok.Decode(slices.DeleteFunc(c.IDs, tok.IsSpecial)); got != *c.Decoded {
+				t.Errorf("%+q decodes to %+q, want %+q", c.Text, got, *c.Decoded)
+			}
+		}
 		for _, c := range readJSON[[]encoding](t, filepath.Join(dir, "gemma-4-published-decode.json")) {
 			if got := tok.Decode(c.IDs); got != *c.Decoded {
 				t.Errorf("Decode(%v) = %+q, want %+q", c.IDs, got, *c.Decoded)
