@@ -2,6 +2,7 @@ package split
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -41,14 +42,7 @@ func Convert(ctx context.Context, source, dest string, opts Options) (result *Re
 	if err != nil {
 		return nil, err
 	}
-	if err := bp.refusal(); err != nil {
-		return nil, err
-	}
-	stage, err := publish.Begin(dest, publish.Options{
-		Inputs:      []string{source, opts.LoRA, opts.CalibrationData},
-		Replaceable: onlyABundle,
-		Markers:     markers,
-	})
+	stage, err := bp.begin(source, dest, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -57,30 +51,75 @@ func Convert(ctx context.Context, source, dest string, opts Options) (result *Re
 			result.Warnings = append(result.Warnings, "the bundle is complete, but clearing up failed: "+closeErr.Error())
 		}
 	}()
-	existing, err := stage.Existing()
-	switch {
+	switch keep, err := keeps(stage, opts); {
 	case err != nil:
 		return nil, err
-	case slices.ContainsFunc(existing, isMarker) && !opts.Force:
+	case keep:
 		return keepExisting(ctx, stage.Dest(), bp, opts)
 	}
 	return convert(ctx, stage, bp, opts)
 }
 
+// Check returns the error that Convert would, as far as the checkpoint's headers
+// and the state of dest can show it: call it before downloading the weights. It
+// writes no bundle, and leaves it to Convert to judge one that is there.
+func Check(source, dest string, opts Options) error {
+	ck, err := checkpoint.Open(source, checkpoint.Options{LoRA: opts.LoRA, HeadersOnly: true})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = ck.Close() }()
+	bp, err := newBlueprint(ck, opts)
+	if err != nil {
+		return err
+	}
+	stage, err := bp.begin(source, dest, opts)
+	if err != nil {
+		return err
+	}
+	keep, err := keeps(stage, opts)
+	if err == nil && !keep {
+		err = bp.reserveIn(stage, opts)
+	}
+	return errors.Join(err, stage.Close())
+}
+
+// begin locks the output, unless lint rules the bundle out.
+func (bp *blueprint) begin(source, dest string, opts Options) (*publish.Stage, error) {
+	if err := bp.refusal(); err != nil {
+		return nil, err
+	}
+	return publish.Begin(dest, publish.Options{
+		Inputs:      []string{source, opts.LoRA, opts.CalibrationData},
+		Replaceable: onlyABundle,
+		Markers:     markers,
+	})
+}
+
+// keeps reports whether the output is a bundle that must not be replaced.
+func keeps(stage *publish.Stage, opts Options) (bool, error) {
+	existing, err := stage.Existing()
+	return slices.ContainsFunc(existing, isMarker) && !opts.Force, err
+}
+
 // reserve is a variable so that tests can have a small disk.
 var reserve = (*publish.Stage).Reserve
 
-func convert(ctx context.Context, stage *publish.Stage, bp *blueprint, opts Options) (*Result, error) {
+func (bp *blueprint) reserveIn(stage *publish.Stage, opts Options) error {
 	layout, err := bp.layout()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	// Under a budget the size is not known yet; the writer asks again when it is.
 	needed := layout.DiskBytes
 	if opts.Budget != 0 {
 		needed -= max(0, layout.weightBytes()-opts.Budget)
 	}
-	if err := reserve(stage, needed); err != nil {
+	return reserve(stage, needed)
+}
+
+func convert(ctx context.Context, stage *publish.Stage, bp *blueprint, opts Options) (*Result, error) {
+	if err := bp.reserveIn(stage, opts); err != nil {
 		return nil, err
 	}
 	var quality *refined
@@ -99,7 +138,8 @@ func convert(ctx context.Context, stage *publish.Stage, bp *blueprint, opts Opti
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	if layout, err = bp.layout(); err != nil {
+	layout, err := bp.layout()
+	if err != nil {
 		return nil, err
 	}
 	if err := w.writeMarkers(); err != nil {

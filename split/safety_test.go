@@ -194,4 +194,16 @@ func TestTooLittleDiskIsRefusedAtOnce(t *testing.T) {
 	reserve = func(stage *publish.Stage, size int64) error { return usual(stage, size<<40) }
 	opts.Progress = func(e progress.Event) { t.Errorf("work began: %v", e) }
 	wantRefusal(t, source, dest, opts, "too little disk")
+
+	before := snapshot(t, filepath.Dir(dest))
+	if err := Check(source, dest, opts); err == nil || !strings.Contains(err.Error(), "too little disk") {
+		t.Errorf("Check gave %v", err)
+	}
+	opts.Force = false
+	if err := Check(source, dest, opts); err != nil {
+		t.Errorf("a bundle that may be up to date needs no room, but Check gave %v", err)
+	}
+	if !maps.Equal(snapshot(t, filepath.Dir(dest)), before) {
+		t.Error("Check changed the output's folder")
+	}
 }

@@ -82,10 +82,7 @@ type conversion struct {
 }
 
 func (a *app) convert(ctx context.Context, source string, flags convertFlags) error {
-	dir, err := a.fetchSource(ctx, source, func(headers string) error {
-		_, err := split.Plan(headers, flags.Options)
-		return err
-	})
+	dir, err := a.fetchSource(ctx, source, func(headers string) error { return split.Check(headers, flags.output, flags.Options) })
 	if err != nil {
 		return err
 	}

@@ -71,8 +71,15 @@ func TestHubIDAsSource(t *testing.T) {
 	if got, want := run(0, "plan", "acme/tiny", "--json"), run(0, "plan", model, "--json"); got != want {
 		t.Errorf("the plan from the headers is\n%s\nand from the folder\n%s", got, want)
 	}
+	occupied := t.TempDir()
+	if err := os.WriteFile(filepath.Join(occupied, "notes.txt"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if got := run(exitBadInput, "convert", "acme/tiny", "-o", occupied); !strings.Contains(got, "no part of a bundle") {
+		t.Errorf("a folder of other files as the output gives %q", got)
+	}
 	if cached, _ := os.ReadDir(env["HF_HUB_CACHE"]); len(cached) > 0 {
-		t.Errorf("a refusal and a plan cached %v", cached)
+		t.Errorf("refusals and a plan cached %v", cached)
 	}
 
 	run(0, "convert", "acme/tiny@v1", "-o", out, "--context", "64")

@@ -98,7 +98,6 @@ func (a *app) verify(ctx context.Context, dir string, flags *verifyFlags) error 
 	if err != nil {
 		return err
 	}
-	// The reports come first, because a closed stdout ends the process.
 	unwritten := flags.ci.writeReports(result)
 	if flags.asJSON {
 		err = a.printJSON(result)
