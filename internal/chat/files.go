@@ -14,7 +14,7 @@ const (
 	// MaxTemplateSize is the largest template that is read. Gemma 4's has 17 kB.
 	MaxTemplateSize = 1 << 20
 	// maxConfigSize leaves room for the added tokens: Gemma 3's take 1.2 MB.
-	maxConfigSize = 32 << 20
+	maxConfigSize = 8 << 20
 )
 
 // settings are the members of a JSON file, nil if there is no such file.
