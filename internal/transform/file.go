@@ -24,7 +24,6 @@ const FileName = "transforms.bin"
 const (
 	magic         = "ANETRF01"
 	maxShortOrder = 1 << 16
-	maxRepeat     = 1 << 10 // far more query heads than any K/V head serves
 )
 
 var le = binary.LittleEndian
@@ -84,7 +83,7 @@ func Decode(data []byte) (*Set, error) {
 		name := string(r.take(r.count(1)))
 		s.Rules[name] = r.rule()
 	}
-	// Encoding again catches spare bytes, repeated names and stray flag bits.
+	// Encoding again catches spare bytes, repeated names, and stray flag or reserved bits.
 	if r.short || !bytes.Equal(s.Encode(), data) {
 		return nil, errors.New("its contents do not match their lengths")
 	}
@@ -162,7 +161,7 @@ func (s *Set) validate() error {
 			return fmt.Errorf("%q is scaled by %g, not a positive factor", name, rule.Scale)
 		}
 		if !s.validAxis(rule.Rows) || !s.validAxis(rule.Cols) {
-			return fmt.Errorf("the rule of %q refers to a vector that is missing or does not fit it", name)
+			return fmt.Errorf("the rule of %q refers to a vector that is missing", name)
 		}
 	}
 	return nil
@@ -183,23 +182,5 @@ func isPermutation(order []uint32) bool {
 }
 
 func (s *Set) validAxis(a Axis) bool {
-	if int(a.Order) > len(s.Orders) || int(a.Scale) > len(s.Scales) || a.Repeat > maxRepeat {
-		return false
-	}
-	if a.Repeat <= 1 {
-		return true
-	}
-	if a.Block == 0 || a.Block > math.MaxUint32/maxRepeat || a.Scale != 0 && len(s.Scales[a.Scale-1])%int(a.Block) != 0 {
-		return false
-	}
-	if a.Order == 0 {
-		return true
-	}
-	order := s.Orders[a.Order-1]
-	for to, from := range order {
-		if uint32(to)/a.Block != from/a.Block {
-			return false
-		}
-	}
-	return len(order)%int(a.Block) == 0
+	return int(a.Order) <= len(s.Orders) && int(a.Scale) <= len(s.Scales)
 }

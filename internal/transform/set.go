@@ -29,10 +29,7 @@ type Axis struct {
 	Scale  ID   // in Set.Scales; indexed by stored position
 	Divide bool // divide by the scales instead of multiplying
 
-	// With Repeat above 1, each run of Block entries of the vectors serves Repeat
-	// runs of the axis, as one K/V head serves several query heads. The order
-	// then moves entries only within their run.
-	Block, Repeat uint32
+	_ [8]byte // reserved in the file, and zero
 }
 
 // ID is a vector's position in its list, counted from 1. Zero means none.
@@ -86,38 +83,20 @@ func (s *Set) For(name string) Tensor {
 	return t
 }
 
-// shared maps a position on the axis to its entry in the shared vectors.
-func (a Axis) shared(i uint32) uint32 {
-	if a.Repeat <= 1 {
-		return i
-	}
-	return i/(a.Block*a.Repeat)*a.Block + i%a.Block
-}
-
-func (a Axis) length(entries int) int { return entries * int(max(a.Repeat, 1)) }
-
 func (s *Set) order(a Axis) []uint32 {
 	if a.Order == 0 || slices.IsSorted(s.Orders[a.Order-1]) {
 		return nil
 	}
-	shared := s.Orders[a.Order-1]
-	order := make([]uint32, a.length(len(shared)))
-	for i := range uint32(len(order)) {
-		at := a.shared(i)
-		order[i] = i + shared[at] - at
-	}
-	return order
+	return slices.Clone(s.Orders[a.Order-1])
 }
 
 func (s *Set) scale(a Axis) []float32 {
 	if a.Scale == 0 || !slices.ContainsFunc(s.Scales[a.Scale-1], func(f float32) bool { return f != 1 }) {
 		return nil
 	}
-	shared := s.Scales[a.Scale-1]
-	scale := make([]float32, a.length(len(shared)))
-	for i := range scale {
-		scale[i] = shared[a.shared(uint32(i))]
-		if a.Divide {
+	scale := slices.Clone(s.Scales[a.Scale-1])
+	if a.Divide {
+		for i := range scale {
 			scale[i] = 1 / scale[i]
 		}
 	}
@@ -143,6 +122,5 @@ func (s *Set) Fits(shape func(name string) (rows, cols int, ok bool)) error {
 }
 
 func (s *Set) spans(a Axis, n int) bool {
-	return (a.Order == 0 || a.length(len(s.Orders[a.Order-1])) == n) &&
-		(a.Scale == 0 || a.length(len(s.Scales[a.Scale-1])) == n)
+	return (a.Order == 0 || len(s.Orders[a.Order-1]) == n) && (a.Scale == 0 || len(s.Scales[a.Scale-1]) == n)
 }

@@ -18,7 +18,7 @@ func rowsOf(data []float32, cols int) ReadRows {
 	}
 }
 
-// example pairs the rows of v (two heads of two) with the columns of o (four heads).
+// example pairs the rows of v with the columns of o.
 func example() *Set {
 	s := &Set{}
 	order, scale := s.AddOrder(4), s.AddScale(4)
@@ -26,18 +26,18 @@ func example() *Set {
 	copy(s.Scales[0], []float32{2, 4, 8, 0.5})
 	s.Edit("v", func(r *Rule) { r.Rows = Axis{Order: order, Scale: scale} })
 	s.Edit("o", func(r *Rule) {
-		r.Cols, r.Scale = Axis{Order: order, Scale: scale, Divide: true, Block: 2, Repeat: 2}, 0.25
+		r.Cols, r.Scale = Axis{Order: order, Scale: scale, Divide: true}, 0.25
 	})
 	s.Edit("untouched", func(r *Rule) { r.Rows = Axis{Order: s.AddOrder(3), Scale: s.AddScale(3)} })
 	return s
 }
 
-func TestForRepeatsSharedHeads(t *testing.T) {
+func TestForResolvesARule(t *testing.T) {
 	o := example().For("o")
-	if want := []uint32{1, 0, 3, 2, 4, 5, 6, 7}; !slices.Equal(o.ColOrder, want) {
+	if want := []uint32{1, 0, 2, 3}; !slices.Equal(o.ColOrder, want) {
 		t.Errorf("order %v, want %v", o.ColOrder, want)
 	}
-	if want := []float32{.5, .25, .5, .25, .125, 2, .125, 2}; !slices.Equal(o.ColScale, want) {
+	if want := []float32{.5, .25, .125, 2}; !slices.Equal(o.ColScale, want) {
 		t.Errorf("scale %v, want %v", o.ColScale, want)
 	}
 	if o.Identity() || !example().For("untouched").Identity() || !(*Set)(nil).For("o").Identity() {
@@ -102,7 +102,7 @@ func TestDecodeRefusesDamage(t *testing.T) {
 		"holds 0":      func(s *Set) { s.Scales[0][1] = 0 },
 		"scaled by -1": func(s *Set) { s.Edit("v", func(r *Rule) { r.Scale = -1 }) },
 		`rule of "v"`:  func(s *Set) { s.Edit("v", func(r *Rule) { r.Cols.Scale = 9 }) },
-		`rule of "o"`:  func(s *Set) { slices.Reverse(s.Orders[0]) },
+		`rule of "o"`:  func(s *Set) { s.Edit("o", func(r *Rule) { r.Cols.Order = 9 }) },
 	} {
 		s := example()
 		damage(s)
@@ -113,12 +113,12 @@ func TestDecodeRefusesDamage(t *testing.T) {
 }
 
 func TestFits(t *testing.T) {
-	shapes := map[string][2]int{"v": {4, 5}, "o": {5, 8}, "untouched": {3, 1}}
+	shapes := map[string][2]int{"v": {4, 5}, "o": {5, 4}, "untouched": {3, 1}}
 	shape := func(name string) (int, int, bool) { s, ok := shapes[name]; return s[0], s[1], ok }
 	if err := example().Fits(shape); err != nil {
 		t.Error(err)
 	}
-	shapes["o"] = [2]int{5, 4}
+	shapes["o"] = [2]int{5, 3}
 	if example().Fits(shape) == nil {
 		t.Error("a wrong shape fits")
 	}
