@@ -27,7 +27,7 @@ const sensitivityFile = "sensitivity"
 // run once for every layer, with all that layer's matrices palettized, and the
 // result is shared among them by how far each alone moves the layer's output.
 func (j *Job) Sensitivity(ctx context.Context, stage string, formats map[string]Format) (map[string]float64, error) {
-	m := &meter{Job: j, formats: formats, model: &ref.Model{Spec: j.Spec, Weights: j.Weights, Threads: j.Threads}}
+	m := &measurement{Job: j, formats: formats, model: &ref.Model{Spec: j.Spec, Weights: j.Weights, Threads: j.Threads}}
 	if j.Store.load(sensitivityFile, &m.loss) != nil {
 		m.loss = map[string]float64{}
 	}
@@ -64,7 +64,8 @@ func (j *Job) probe() (sequences [][]int) {
 	return sequences
 }
 
-type meter struct {
+// A measurement is one call of Sensitivity.
+type measurement struct {
 	*Job
 	formats   map[string]Format
 	model     *ref.Model
@@ -74,7 +75,7 @@ type meter struct {
 
 // measureStep measures the matrices of one step, and returns the unquantized
 // model's state after it.
-func (m *meter) measureStep(ctx context.Context, step int, before *ref.State) (*ref.State, error) {
+func (m *measurement) measureStep(ctx context.Context, step int, before *ref.State) (*ref.State, error) {
 	after, err := m.advance(ctx, step, before, nil)
 	if err != nil {
 		return nil, err
@@ -112,7 +113,7 @@ func (m *meter) measureStep(ctx context.Context, step int, before *ref.State) (*
 }
 
 // unmeasured loads the palettes of a step, unless an earlier run measured them.
-func (m *meter) unmeasured(step int) (map[string]*Fitted, error) {
+func (m *measurement) unmeasured(step int) (map[string]*Fitted, error) {
 	palettes := map[string]*Fitted{}
 	for _, t := range m.Spec.Tensors() {
 		if t.Name == arch.Head {
@@ -132,7 +133,7 @@ func (m *meter) unmeasured(step int) (map[string]*Fitted, error) {
 }
 
 // advance runs one step on a copy of state, and leaves the palettes in the model.
-func (m *meter) advance(ctx context.Context, step int, state *ref.State, palettes map[string]*Fitted) (*ref.State, error) {
+func (m *measurement) advance(ctx context.Context, step int, state *ref.State, palettes map[string]*Fitted) (*ref.State, error) {
 	m.model.Weights = patched{m.Weights, palettes}
 	switch step {
 	case -1:
@@ -144,7 +145,7 @@ func (m *meter) advance(ctx context.Context, step int, state *ref.State, palette
 	return state, m.model.Step(ctx, state)
 }
 
-func (m *meter) logProbabilities(ctx context.Context, state *ref.State, dst []float32) error {
+func (m *measurement) logProbabilities(ctx context.Context, state *ref.State, dst []float32) error {
 	if err := m.model.Logits(ctx, state, 0, state.Residual.Rows, dst); err != nil {
 		return err
 	}
@@ -158,7 +159,7 @@ func (m *meter) logProbabilities(ctx context.Context, state *ref.State, dst []fl
 }
 
 // divergence is the mean KL of got from want. It overwrites got.
-func (m *meter) divergence() float64 {
+func (m *measurement) divergence() float64 {
 	vocab, total := m.Spec.Vocab, 0.0
 	probabilities := make([]float32, vocab)
 	for at := 0; at < len(m.want); at += vocab {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/ref"
 	"github.com/anesplit/anesplit/internal/transform"
 )
 
@@ -34,7 +35,7 @@ const (
 
 // Gains fills in the orders and scales of set, which must come from Layout with
 // the same options, wherever they lower the estimated error of the palettes.
-func Gains(ctx context.Context, spec *arch.Spec, w Weights, set *transform.Set, opts Options) error {
+func Gains(ctx context.Context, spec *arch.Spec, w ref.Weights, set *transform.Set, opts Options) error {
 	if set == nil {
 		return nil
 	}
@@ -63,7 +64,7 @@ func Gains(ctx context.Context, spec *arch.Spec, w Weights, set *transform.Set, 
 // tuneHead evens out the head's columns, which share every table, and undoes
 // that in the final norm's gain. A column scaled by c has its error divided by
 // c but widens the tables; the sum is least when c² is inverse to its size.
-func tuneHead(spec *arch.Spec, w Weights, set *transform.Set, format Format) error {
+func tuneHead(spec *arch.Spec, w ref.Weights, set *transform.Set, format Format) error {
 	if exact, err := lossless(w, arch.Head, spec.Hidden, format); exact || err != nil {
 		return err
 	}

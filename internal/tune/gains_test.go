@@ -36,7 +36,7 @@ func load(t *testing.T, name string) model {
 	return rewritten(ck.Spec, ck, nil)
 }
 
-func rewritten(spec *arch.Spec, w Weights, set *transform.Set) model {
+func rewritten(spec *arch.Spec, w ref.Weights, set *transform.Set) model {
 	copied := *spec
 	m := model{&copied, map[string]kernel.Matrix{}}
 	for _, t := range spec.Tensors() {

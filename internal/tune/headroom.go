@@ -9,6 +9,7 @@ import (
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/ref"
 	"github.com/anesplit/anesplit/internal/transform"
 )
 
@@ -52,7 +53,7 @@ func (r *Rescaling) Apply(set *transform.Set) {
 // Headroom runs the reference on the sequences and chooses the rescaling, or
 // fails if none would be safe. Only the power of two above each peak matters,
 // so the last bits of the arithmetic do not.
-func Headroom(ctx context.Context, spec *arch.Spec, w Weights, sequences [][]int, jobs int) (*Rescaling, error) {
+func Headroom(ctx context.Context, spec *arch.Spec, w ref.Weights, sequences [][]int, jobs int) (*Rescaling, error) {
 	p, err := probe(ctx, spec, w, sequences, jobs)
 	if err != nil {
 		return nil, err
@@ -149,7 +150,7 @@ func (r *Rescaling) rescaleBranch(matrix, gain string, p *peaks) {
 }
 
 // checkWeights refuses factors that would push a tensor out of fp16's normal range.
-func (r *Rescaling) checkWeights(spec *arch.Spec, w Weights) error {
+func (r *Rescaling) checkWeights(spec *arch.Spec, w ref.Weights) error {
 	for _, t := range spec.Tensors() {
 		factor, scaled := r.Tensors[t.Name]
 		if !scaled {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/ref"
 	"github.com/anesplit/anesplit/internal/transform"
 )
 
@@ -37,7 +38,7 @@ var (
 // tuneMLP enlarges the Down columns of important neurons, and orders neurons so
 // that rows of similar size share a table. It goes on to each of the samplings
 // only if the one before promises a gain.
-func tuneMLP(hidden int, layer arch.Layer, w Weights, set *transform.Set, opts Options, samplings ...sampling) error {
+func tuneMLP(hidden int, layer arch.Layer, w ref.Weights, set *transform.Set, opts Options, samplings ...sampling) error {
 	for _, t := range []arch.Tensor{{Name: layer.Gate, Cols: hidden}, {Name: layer.Up, Cols: hidden}, {Name: layer.Down, Cols: layer.MLPWidth}} {
 		if exact, err := lossless(w, t.Name, t.Cols, opts.Format(t.Name)); exact || err != nil {
 			return err
@@ -62,7 +63,7 @@ func tuneMLP(hidden int, layer arch.Layer, w Weights, set *transform.Set, opts O
 	return nil
 }
 
-func measureNeurons(hidden int, layer arch.Layer, w Weights, sample sampling) (*neurons, error) {
+func measureNeurons(hidden int, layer arch.Layer, w ref.Weights, sample sampling) (*neurons, error) {
 	inputPower := make([]float32, hidden)
 	if err := w.Rows(layer.PreMLPNorm, 0, 1, inputPower); err != nil {
 		return nil, err

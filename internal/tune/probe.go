@@ -18,7 +18,7 @@ type peaks struct {
 	sharesKV      bool
 }
 
-func probe(ctx context.Context, spec *arch.Spec, w Weights, sequences [][]int, jobs int) (*peaks, error) {
+func probe(ctx context.Context, spec *arch.Spec, w ref.Weights, sequences [][]int, jobs int) (*peaks, error) {
 	p := &peaks{input: map[string]float64{}, output: map[string]float64{}, faintest: math.Inf(1)}
 	p.sharesKV = slices.ContainsFunc(spec.Layers, func(l arch.Layer) bool { return l.V == "" })
 	observe := func(_ int, h kernel.Matrix) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/ref"
 )
 
 // run is how many neighbouring rows are read at a time.
@@ -12,7 +13,7 @@ const run = 8
 
 // rowPowers returns the mean square of the sampled rows, plain and after weighting the
 // squares by column.
-func rowPowers(w Weights, name string, rows int, sample sampling, colWeights []float32) (plain, weighted []float64, err error) {
+func rowPowers(w ref.Weights, name string, rows int, sample sampling, colWeights []float32) (plain, weighted []float64, err error) {
 	cols := len(colWeights)
 	used := min(cols, sample.columns)
 	block, scratch := make([]float32, run*cols), make([]float32, used)
@@ -48,7 +49,7 @@ func foldSum(x []float32) float64 {
 
 // columnPowers returns the mean square of each column, over at most limit rows
 // taken in evenly spaced runs.
-func columnPowers(w Weights, name string, rows, cols, limit int) ([]float64, error) {
+func columnPowers(w ref.Weights, name string, rows, cols, limit int) ([]float64, error) {
 	block, sums := make([]float32, run*cols), make([]float32, cols)
 	stride, seen := run*((rows+limit-1)/limit), 0
 	for first := 0; first < rows; first += stride {
@@ -71,7 +72,7 @@ func columnPowers(w Weights, name string, rows, cols, limit int) ([]float64, err
 
 // lossless reports whether the tensor's first group fits its table exactly, as
 // in a checkpoint that was palettized before. Any rewrite would spoil that.
-func lossless(w Weights, name string, cols int, f Format) (bool, error) {
+func lossless(w ref.Weights, name string, cols int, f Format) (bool, error) {
 	if !f.palettized() {
 		return false, nil
 	}

@@ -12,11 +12,6 @@ import (
 	"github.com/anesplit/anesplit/internal/transform"
 )
 
-// Weights reads rows of a checkpoint's tensors, from several goroutines at once.
-type Weights interface {
-	Rows(name string, first, count int, dst []float32) error
-}
-
 // Format is how a matrix is stored. Bits is 16 without a palette.
 type Format struct {
 	Bits, GroupSize int
