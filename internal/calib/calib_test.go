@@ -16,13 +16,14 @@ import (
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/checkpoint"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/ref"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/progress"
 )
 
 func open(t *testing.T, model string) *checkpoint.Checkpoint {
-	ck := must(checkpoint.Open(testenv.Model(t, model), checkpoint.Options{}))
+	ck := must.Get(checkpoint.Open(testenv.Model(t, model), checkpoint.Options{}))
 	t.Cleanup(func() { _ = ck.Close() })
 	return ck
 }
@@ -46,17 +47,17 @@ func newJob(t *testing.T, model, dir string) (*Job, map[string]Format, *spy) {
 			formats[tensor.Name] = Format{Bits: 4, GroupSize: 8, RowScales: tensor.Layer == 1}
 		}
 	}
-	text := must(ck.Format()).Text(builtinText[:1000])
+	text := must.Get(ck.Format()).Text(builtinText[:1000])
 	return &Job{
 		Spec: ck.Spec, Weights: Rewrite(ck.Spec, source, nil), Sequences: [][]int{text[:60], text[60:100]},
-		Store: must(OpenStore(dir, "key")), Threads: 1,
+		Store: must.Get(OpenStore(dir, "key")), Threads: 1,
 	}, formats, source
 }
 
 func TestResumingGivesTheSamePalettes(t *testing.T) {
 	const model = "tiny-e2b" // its state has shared keys and per-layer inputs too
 	whole, formats, _ := newJob(t, model, t.TempDir())
-	must(0, whole.Calibrate(t.Context(), "", formats))
+	must.Get(0, whole.Calibrate(t.Context(), "", formats))
 
 	dir := t.TempDir()
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -76,12 +77,12 @@ func TestResumingGivesTheSamePalettes(t *testing.T) {
 		job, _, source := newJob(t, model, dir)
 		var events []progress.Event
 		job.Threads, job.Progress = 3, func(e progress.Event) { events = append(events, e) }
-		must(0, job.Calibrate(t.Context(), "", formats))
+		must.Get(0, job.Calibrate(t.Context(), "", formats))
 		if start, end := events[0], events[len(events)-1]; start.Done < start.Total/2 || end.Done != end.Total {
 			t.Errorf("progress runs from %+v to %+v", start, end)
 		}
 		for name, format := range formats {
-			if !reflect.DeepEqual(must(job.Store.Palette(name, format)), must(whole.Store.Palette(name, format))) {
+			if !reflect.DeepEqual(must.Get(job.Store.Palette(name, format)), must.Get(whole.Store.Palette(name, format))) {
 				t.Fatalf("%s differs from the uninterrupted run's", name)
 			}
 		}
@@ -91,7 +92,7 @@ func TestResumingGivesTheSamePalettes(t *testing.T) {
 	if resume() {
 		t.Error("the resumed run went through the finished layers again")
 	}
-	must(0, os.Truncate(filepath.Join(dir, paletteFile(early, formats[early])), 100))
+	must.Get(0, os.Truncate(filepath.Join(dir, paletteFile(early, formats[early])), 100))
 	if !resume() {
 		t.Error("a damaged palette was not fitted again")
 	}
@@ -107,8 +108,8 @@ func TestSensitivityFindsTheFragileTensors(t *testing.T) {
 				formats[name] = Format{Bits: 2, GroupSize: 8, RowScales: true}
 			}
 		}
-		must(0, job.Calibrate(t.Context(), "", formats))
-		loss := must(job.Sensitivity(t.Context(), "", formats))
+		must.Get(0, job.Calibrate(t.Context(), "", formats))
+		loss := must.Get(job.Sensitivity(t.Context(), "", formats))
 		least := min(loss[fragile[0]], loss[fragile[1]])
 		for name := range formats {
 			if got, ok := loss[name]; !ok || !slices.Contains(fragile, name) && got >= least/5 {
@@ -116,7 +117,7 @@ func TestSensitivityFindsTheFragileTensors(t *testing.T) {
 			}
 		}
 		job.Weights = Rewrite(job.Spec, source, nil)
-		if again := must(job.Sensitivity(t.Context(), "", formats)); !reflect.DeepEqual(again, loss) {
+		if again := must.Get(job.Sensitivity(t.Context(), "", formats)); !reflect.DeepEqual(again, loss) {
 			t.Errorf("%s: a resumed measurement differs", model)
 		}
 	}
@@ -146,23 +147,23 @@ func TestAllocateFillsTheBudgetInOrderOfNeed(t *testing.T) {
 func TestStoreKeepsOnlyItsOwnWork(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "work")
 	var got int
-	must(0, must(OpenStore(dir, "a")).save("x", 7))
-	if err := must(OpenStore(dir, "a")).load("x", &got); err != nil || got != 7 {
+	must.Get(0, must.Get(OpenStore(dir, "a")).save("x", 7))
+	if err := must.Get(OpenStore(dir, "a")).load("x", &got); err != nil || got != 7 {
 		t.Errorf("the same key gives %d, %v", got, err)
 	}
-	other := must(OpenStore(dir, "b"))
+	other := must.Get(OpenStore(dir, "b"))
 	if other.load("x", &got) == nil {
 		t.Error("another key kept the old work")
 	}
-	must(0, other.Remove())
+	must.Get(0, other.Remove())
 
-	must(0, os.Mkdir(dir, 0o777))
+	must.Get(0, os.Mkdir(dir, 0o777))
 	notes := filepath.Join(dir, "notes")
-	must(0, os.WriteFile(notes, nil, 0o666))
+	must.Get(0, os.WriteFile(notes, nil, 0o666))
 	for _, taken := range []string{dir, notes} {
 		if _, err := OpenStore(taken, "a"); !badinput.Is(err) || !strings.Contains(err.Error(), taken) {
 			t.Errorf("opening %s gives %v", taken, err)
 		}
 	}
-	must(os.Stat(notes))
+	must.Get(os.Stat(notes))
 }

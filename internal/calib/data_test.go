@@ -11,12 +11,13 @@ import (
 
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/chat"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/testenv"
 )
 
 func tokenized(t *testing.T, format *chat.Format, name, content string) ([][]int, bool, error) {
 	path := filepath.Join(t.TempDir(), name)
-	must(0, os.WriteFile(path, []byte(content), 0o666))
+	must.Get(0, os.WriteFile(path, []byte(content), 0o666))
 	data, err := ReadData(path)
 	if err != nil {
 		return nil, false, err
@@ -27,14 +28,14 @@ func tokenized(t *testing.T, format *chat.Format, name, content string) ([][]int
 // baseModel is tiny-llama's tokenizer without a chat template.
 func baseModel(t *testing.T) *chat.Format {
 	dir := t.TempDir()
-	must(0, os.WriteFile(filepath.Join(dir, "tokenizer.json"), must(os.ReadFile(testenv.Model(t, "tiny-llama")+"/tokenizer.json")), 0o666))
-	return must(chat.Open(dir))
+	must.Get(0, os.WriteFile(filepath.Join(dir, "tokenizer.json"), must.Get(os.ReadFile(testenv.Model(t, "tiny-llama")+"/tokenizer.json")), 0o666))
+	return must.Get(chat.Open(dir))
 }
 
 func TestChatsGoThroughTheTemplate(t *testing.T) {
-	format, long := must(open(t, "tiny-llama").Format()), strings.Repeat("Hello there. ", 40)
+	format, long := must.Get(open(t, "tiny-llama").Format()), strings.Repeat("Hello there. ", 40)
 	got, _, err := tokenized(t, format, "no-extension", "\ufeff"+`{"messages": [{"role": "user", "content": "`+long+`"}]}`+"\r\n\r\n"+`{"text": "`+long+`"}`)
-	want := [][]int{must(format.Prompt(chat.Conversation{Messages: []chat.Message{{Role: "user", Content: long}}})), format.Text(long)}
+	want := [][]int{must.Get(format.Prompt(chat.Conversation{Messages: []chat.Message{{Role: "user", Content: long}}})), format.Text(long)}
 	slices.SortFunc(got, func(a, b []int) int { return len(b) - len(a) })
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
@@ -42,7 +43,7 @@ func TestChatsGoThroughTheTemplate(t *testing.T) {
 }
 
 func TestBuiltinServesModelsWithAndWithoutATemplate(t *testing.T) {
-	for _, format := range []*chat.Format{must(open(t, "tiny-llama").Format()), baseModel(t)} {
+	for _, format := range []*chat.Format{must.Get(open(t, "tiny-llama").Format()), baseModel(t)} {
 		if sequences, sampled, err := Builtin().Tokenize(format); err != nil || sampled || len(sequences) != 15 {
 			t.Errorf("%d sequences, sampled %v, %v", len(sequences), sampled, err)
 		}
@@ -50,7 +51,7 @@ func TestBuiltinServesModelsWithAndWithoutATemplate(t *testing.T) {
 }
 
 func TestLongTextIsSampledFromAllOver(t *testing.T) {
-	format := must(open(t, "tiny-llama").Format())
+	format := must.Get(open(t, "tiny-llama").Format())
 	sequences, sampled, err := tokenized(t, format, "book.txt", strings.Repeat("start ", 20000)+strings.Repeat("end ", 30000))
 	ids := slices.Concat(sequences...)
 	text := format.Tokenizer.Decode(ids)

@@ -6,15 +6,9 @@ import (
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/palettize"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func gaussian(random *rand.Rand, rows, cols int) kernel.Matrix {
 	m := kernel.Dense(make([]float32, rows*cols), rows, cols)
@@ -33,8 +27,8 @@ func correlated(random *rand.Rand, tokens, cols int) kernel.Matrix {
 
 func factorOf(t *testing.T, x kernel.Matrix) *factored {
 	h := newHessian(x.Cols)
-	must(0, h.add(t.Context(), 1, x))
-	return must(h.factor(1))
+	must.Get(0, h.add(t.Context(), 1, x))
+	return must.Get(h.factor(1))
 }
 
 func TestFactorsMultiplyToTheDampedHessian(t *testing.T) {
@@ -72,9 +66,9 @@ func TestFeedbackBeatsKMeansOnUnseenInputs(t *testing.T) {
 			kernel.Gemm(1, kernel.Dense(y, tokens, rows), x.Block(tokens, 0, tokens, c.cols), kernel.Dense(e, rows, c.cols).T(), 1, false)
 			return kernel.Dot(y, y)
 		}
-		p := must(palettize.Compress(palettize.Float32(w.Data, c.cols), palettize.Options{Bits: c.bits, GroupSize: c.groupSize}))
+		p := must.Get(palettize.Compress(palettize.Float32(w.Data, c.cols), palettize.Options{Bits: c.bits, GroupSize: c.groupSize}))
 		plain, indices := outputError(p), make([]uint8, len(w.Data))
-		must(0, fitRows(factorOf(t, x.Block(0, 0, tokens, c.cols)), w.Data, Format{Bits: c.bits, GroupSize: c.groupSize}, p.Tables, indices))
+		must.Get(0, fitRows(factorOf(t, x.Block(0, 0, tokens, c.cols)), w.Data, Format{Bits: c.bits, GroupSize: c.groupSize}, p.Tables, indices))
 		palettize.Pack(p.Indices, indices, c.bits)
 		if got := outputError(p); got > plain/2 {
 			t.Errorf("%+v: the error goes from %g to %g", c, plain, got)
@@ -86,12 +80,12 @@ func TestExactWeightsStayExact(t *testing.T) {
 	const rows, cols = 8, 70
 	random := rand.New(rand.NewPCG(3, 3))
 	w := gaussian(random, rows, cols)
-	p := must(palettize.Compress(palettize.Float32(w.Data, cols), palettize.Options{Bits: 4, GroupSize: 4}))
+	p := must.Get(palettize.Compress(palettize.Float32(w.Data, cols), palettize.Options{Bits: 4, GroupSize: 4}))
 	p.Decode(w.Data)
 	silent := kernel.Dense(make([]float32, 5*cols), 5, cols)
 	for _, x := range []kernel.Matrix{correlated(random, 30, cols), silent} {
 		tables, indices := make([]uint16, len(p.Tables)), make([]uint8, len(w.Data))
-		must(0, fitRows(factorOf(t, x), w.Data, Format{Bits: 4, GroupSize: 4}, tables, indices))
+		must.Get(0, fitRows(factorOf(t, x), w.Data, Format{Bits: 4, GroupSize: 4}, tables, indices))
 		for i, want := range w.Data {
 			if got := kernel.Float(tables[i/cols/4*16+int(indices[i])]); got != want {
 				t.Fatalf("weight %d is %g, want %g", i, got, want)
@@ -102,7 +96,7 @@ func TestExactWeightsStayExact(t *testing.T) {
 
 func TestInfiniteInputsAreAnError(t *testing.T) {
 	h := newHessian(2)
-	must(0, h.add(t.Context(), 1, kernel.Dense([]float32{1, float32(math.Inf(1))}, 1, 2)))
+	must.Get(0, h.add(t.Context(), 1, kernel.Dense([]float32{1, float32(math.Inf(1))}, 1, 2)))
 	if _, err := h.factor(1); err == nil {
 		t.Error("no error")
 	}

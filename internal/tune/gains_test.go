@@ -11,18 +11,12 @@ import (
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/checkpoint"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/must"
 	"github.com/anesplit/anesplit/internal/ref"
 	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/internal/transform"
 	"github.com/anesplit/anesplit/palettize"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // model is a checkpoint in memory, for tests to edit.
 type model struct {
@@ -31,7 +25,7 @@ type model struct {
 }
 
 func load(t *testing.T, name string) model {
-	ck := must(checkpoint.Open(testenv.Model(t, name), checkpoint.Options{}))
+	ck := must.Get(checkpoint.Open(testenv.Model(t, name), checkpoint.Options{}))
 	defer func() { _ = ck.Close() }()
 	return rewritten(ck.Spec, ck, nil)
 }
@@ -42,7 +36,7 @@ func rewritten(spec *arch.Spec, w ref.Weights, set *transform.Set) model {
 	for _, t := range spec.Tensors() {
 		m.tensors[t.Name] = kernel.Dense(make([]float32, t.Rows*t.Cols), t.Rows, t.Cols)
 		read := func(first, count int, dst []float32) error { return w.Rows(t.Name, first, count, dst) }
-		must(0, set.For(t.Name).Rows(read, t.Cols, 0, t.Rows, m.tensors[t.Name].Data))
+		must.Get(0, set.For(t.Name).Rows(read, t.Cols, 0, t.Rows, m.tensors[t.Name].Data))
 	}
 	return m
 }
@@ -62,7 +56,7 @@ var testIDs = []int{2, 17, 300, 41, 41, 9, 256, 130, 77, 500, 8, 64, 199, 23, 41
 func (m model) logits(t *testing.T) []float32 {
 	r := &ref.Model{Spec: m.spec, Weights: m, Threads: 1}
 	logits := make([]float32, len(testIDs)*m.spec.Vocab)
-	must(0, r.Logits(t.Context(), must(r.Forward(t.Context(), testIDs)), 0, len(testIDs), logits))
+	must.Get(0, r.Logits(t.Context(), must.Get(r.Forward(t.Context(), testIDs)), 0, len(testIDs), logits))
 	return logits
 }
 
@@ -78,7 +72,7 @@ var fourBits = Options{Format: func(string) Format { return Format{Bits: 4, Grou
 func gains(t *testing.T, m model, opts Options) *transform.Set {
 	set := Layout(m.spec, opts)
 	size := set.Size()
-	must(0, Gains(t.Context(), m.spec, m, set, opts))
+	must.Get(0, Gains(t.Context(), m.spec, m, set, opts))
 	if _, err := transform.Decode(set.Encode()); err != nil || set.Size() != size {
 		t.Fatalf("the set went from %d to %d bytes, and decoding it gives %v", size, set.Size(), err)
 	}
@@ -108,7 +102,7 @@ func TestGainsKeepTheFunctionAndLowerTheError(t *testing.T) {
 		m = rewritten(m.spec, m, nil)
 		for _, tensor := range m.spec.Tensors() {
 			if values := m.tensors[tensor.Name].Data; tensor.Class == class {
-				must(palettize.Compress(palettize.Float32(values, tensor.Cols), palettize.Options{Bits: 4, GroupSize: 8})).Decode(values)
+				must.Get(palettize.Compress(palettize.Float32(values, tensor.Cols), palettize.Options{Bits: 4, GroupSize: 8})).Decode(values)
 			}
 		}
 		return distance(m.logits(t), want)
@@ -135,7 +129,7 @@ func TestAGlanceChangesNoChoice(t *testing.T) {
 	m := uneven(t)
 	want, got := gains(t, m, fourBits), Layout(m.spec, fourBits)
 	for _, layer := range m.spec.Layers {
-		must(0, tuneMLP(m.spec.Hidden, layer, m, got, fourBits, sampling{thinning: 3, columns: 48, downRows: 32}, thorough))
+		must.Get(0, tuneMLP(m.spec.Hidden, layer, m, got, fourBits, sampling{thinning: 3, columns: 48, downRows: 32}, thorough))
 		if scale := got.For(layer.Down).ColScale; scale == nil || !slices.Equal(scale, want.For(layer.Down).ColScale) {
 			t.Errorf("%s gets other scales after a glance", layer.Down)
 		}
@@ -154,7 +148,7 @@ func TestGainsLeaveAloneWhatTheyCannotImprove(t *testing.T) {
 	palettized, zeroed := uneven(t), uneven(t)
 	for _, tensor := range palettized.spec.Tensors() {
 		if values := palettized.tensors[tensor.Name].Data; tensor.IsConv() {
-			must(palettize.Compress(palettize.Float32(values, tensor.Cols), palettize.Options{Bits: 4, GroupSize: 8})).Decode(values)
+			must.Get(palettize.Compress(palettize.Float32(values, tensor.Cols), palettize.Options{Bits: 4, GroupSize: 8})).Decode(values)
 			zeroed.scale(tensor.Name, 0)
 		}
 	}
@@ -196,10 +190,10 @@ func TestLayoutHoldsOnlyWhatMayBeChosen(t *testing.T) {
 }
 
 func BenchmarkGains(b *testing.B) {
-	ck := must(checkpoint.Open(testenv.Need(b, "ANESPLIT_BENCH_SOURCE", "the folder of a full-size checkpoint"), checkpoint.Options{}))
+	ck := must.Get(checkpoint.Open(testenv.Need(b, "ANESPLIT_BENCH_SOURCE", "the folder of a full-size checkpoint"), checkpoint.Options{}))
 	defer func() { _ = ck.Close() }()
 	opts := Options{Format: func(string) Format { return Format{Bits: 4, GroupSize: 32} }}
 	for b.Loop() {
-		must(0, Gains(b.Context(), ck.Spec, ck, Layout(ck.Spec, opts), opts))
+		must.Get(0, Gains(b.Context(), ck.Spec, ck, Layout(ck.Spec, opts), opts))
 	}
 }

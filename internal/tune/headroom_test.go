@@ -7,6 +7,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/badinput"
+	"github.com/anesplit/anesplit/internal/must"
 )
 
 const hot = 1 << 13
@@ -39,7 +40,7 @@ func TestHeadroomKeepsTheFunctionAndLowersEveryPeak(t *testing.T) {
 			m := load(t, c.model)
 			m.spec.ProbeRange, m.spec.NormEps = true, 1e-30 // the graph adjusts epsilon, which the reference cannot
 			c.heat(m, m.spec.Layers[1])
-			r := must(Headroom(t.Context(), m.spec, m, [][]int{testIDs}, 1))
+			r := must.Get(Headroom(t.Context(), m.spec, m, [][]int{testIDs}, 1))
 			for name, factor := range r.Tensors {
 				if fraction, _ := math.Frexp(factor); fraction != 0.5 {
 					t.Errorf("%s is scaled by %g, not a power of two", name, factor)
@@ -61,7 +62,7 @@ func TestHeadroomKeepsTheFunctionAndLowersEveryPeak(t *testing.T) {
 }
 
 func highest(t *testing.T, m model) float64 {
-	p := must(probe(t.Context(), m.spec, m, [][]int{testIDs}, 1))
+	p := must.Get(probe(t.Context(), m.spec, m, [][]int{testIDs}, 1))
 	top := p.residual
 	for name, input := range p.input {
 		top = max(top, input, p.output[name])
@@ -71,7 +72,7 @@ func highest(t *testing.T, m model) float64 {
 
 func TestHeadroomLeavesACoolModelAlone(t *testing.T) {
 	m := load(t, "tiny-llama")
-	if r := must(Headroom(t.Context(), m.spec, m, [][]int{testIDs}, 1)); r.Residual != 1 || len(r.Tensors)+len(r.NormInputs) > 0 {
+	if r := must.Get(Headroom(t.Context(), m.spec, m, [][]int{testIDs}, 1)); r.Residual != 1 || len(r.Tensors)+len(r.NormInputs) > 0 {
 		t.Errorf("got %+v", r)
 	}
 }
