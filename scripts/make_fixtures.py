@@ -89,9 +89,7 @@ def gemma_vocabulary(base: Path, start: str, end: str, adds_bos: bool) -> Vocabu
     if adds_bos:
         add_bos(tokenizer, "<bos>")
     named = {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>"}
-    return Vocabulary(
-        tokenizer, named, template(start, "\n", end + "\n", "model", True)
-    )
+    return Vocabulary(tokenizer, named, template(start, "\n", end + "\n", "model", True))
 
 
 def byte_level(base: Path, digits: str, special: list[str]) -> Tokenizer:
@@ -254,9 +252,7 @@ def randomize(model: Any) -> None:
 def residual_peak(model: Any, ids: torch.Tensor) -> float:
     peaks: list[float] = []
     hooks = [
-        layer.register_forward_hook(
-            lambda _m, _i, h: peaks.append(h.abs().max().item())
-        )
+        layer.register_forward_hook(lambda _m, _i, h: peaks.append(h.abs().max().item()))
         for layer in model.model.layers
     ]
     model(ids)
@@ -290,9 +286,7 @@ def write_json(path: Path, value: Json) -> None:
 def write_reference(folder: Path, model: Any, ids: torch.Tensor) -> None:
     logits = model(input_ids=ids).logits[0]
     save_file({"input_ids": ids[0], "logits": logits}, folder / "reference.tensors")
-    print(
-        f"{folder.name}: mean top probability {logits.softmax(-1).amax(-1).mean():.2f}"
-    )
+    print(f"{folder.name}: mean top probability {logits.softmax(-1).amax(-1).mean():.2f}")
 
 
 def write_checkpoint(testdata: Path, f: Fixture) -> None:

@@ -26,9 +26,7 @@ def conv_model(weight: NDArray[np.float16]) -> Any:
 
     inputs = [mb.TensorSpec((1, weight.shape[1], 1, 1), dtype=types.fp16)]
     program = mb.program(input_specs=inputs, opset_version=ct.target.iOS18)(conv)
-    return ct.convert(
-        program, minimum_deployment_target=ct.target.iOS18, skip_model_load=True
-    )
+    return ct.convert(program, minimum_deployment_target=ct.target.iOS18, skip_model_load=True)
 
 
 def main() -> None:
