@@ -46,15 +46,15 @@ RECIPES = {
 LABEL_OFFSETS = {
     BASELINE: (7, 0),
     "plain, 8 bits": (7, 0),
-    "plain, 6 bits": (7, 0),
+    "plain, 6 bits": (4, 9),
     "default": (7, 0),
-    "calibrated": (7, 0),
+    "calibrated": (6, 6),
     "budget, 10% more": (7, -4),
     "row scales": (7, 0),
-    "6-bit head, calibrated": (7, 2),
+    "6-bit head, calibrated": (7, 0),
     "6 bits, calibrated": (7, 0),
     "llama.cpp Q4_0": (7, 0),
-    "llama.cpp Q4_K_M": (7, 0),
+    "llama.cpp Q4_K_M": (7, -2),
 }
 
 Scores = dict[str, float]
@@ -165,7 +165,7 @@ def plot(rows: dict[str, Scores], title: str, path: Path) -> None:
     axes.set(yscale="log", title=title, xlabel="Layers and head, MB")
     axes.set_ylabel("KL from float32, nats a token (lower is better)")
     axes.yaxis.set_major_formatter("{x:g}")
-    axes.margins(x=0.14)
+    axes.margins(x=0.18)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     chart.savefig(path, metadata={"Date": None})
