@@ -5,6 +5,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -29,7 +30,7 @@ func BenchmarkConvertAgainstFloor(b *testing.B) {
 	seconds := map[string][]float64{}
 	measure := func(name string, do func()) {
 		must.Do(b, os.RemoveAll(dest))
-		syscall.Sync()
+		must.Do(b, exec.CommandContext(b.Context(), "sync").Run())
 		readCheckpoint(b, source)
 		start := time.Now()
 		do()

@@ -61,7 +61,8 @@ type Finding struct {
 
 // Plan returns the layout that Convert would write, from the checkpoint's
 // headers alone. Only with a Budget does it differ: the bits then depend on
-// the weights, and Plan shows the layout at Bits.
+// the weights, and Plan shows the layout at Bits. The two JSON files can also
+// grow by a few digits, for a measured scale or a count of calibration tokens.
 func Plan(source string, opts Options) (*Layout, error) {
 	if _, err := opts.recipe(); err != nil {
 		return nil, err

@@ -136,10 +136,11 @@ func (v *verifier) judgeQuantization() {
 		}
 		c.Limit = Number(v.MaxKL)
 	}
-	const (
-		visibleLoss = 0.5
-		advice      = "convert with --calibrate, more bits or smaller groups"
-	)
+	const visibleLoss = 0.5
+	advice := "convert with more bits or smaller groups"
+	if v.bundle.Options.Calibration == nil {
+		advice = "convert with --calibrate, more bits or smaller groups"
+	}
 	summary := fmt.Sprintf("KL %.3g, top-1 %.1f%%, perplexity %.4g against the original weights' %.4g", c.KL, 100*c.Top1, c.Perplexity, c.BaselinePerplexity)
 	switch {
 	case v.bundle.Foreign() && !c.KL.IsFinite():

@@ -90,6 +90,9 @@ func (a *app) convert(ctx context.Context, source string, flags convertFlags) er
 	start := time.Now()
 	result, err := split.Convert(ctx, dir, flags.output, flags.Options)
 	if err != nil {
+		if ctx.Err() != nil && (flags.Calibrate || flags.CalibrationData != "" || flags.Budget != 0) {
+			a.warn("the calibration so far is kept beside the output; the same command resumes it")
+		}
 		return err
 	}
 	done := conversion{Bundle: flags.output, Seconds: time.Since(start).Seconds(), Result: result}
