@@ -10,6 +10,7 @@ machine, with llama.cpp on the PATH and scripts/requirements-full.txt installed.
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from typing import Any
 import bench_peers
 
 ROOT = Path(__file__).resolve().parent.parent
-DECODE_TOKENS = 32
+DECODE_TOKENS = 16
 
 Metrics = dict[str, dict[str, float]]
 
@@ -73,8 +74,8 @@ class Bench:
             sys.exit(f"anesplit {args[0]} exited {process.returncode}; see {result}")
         return json.loads(result.read_text()), time.perf_counter() - start, peak
 
-    def need_bundle(self) -> None:
-        self.anesplit("convert", self.checkpoint, "-o", self.bundle, "--prefill", 512, "--force")
+    def make_bundle(self, *options: object) -> None:
+        self.anesplit("convert", self.checkpoint, "-o", self.bundle, "--force", *options)
 
     def palettize(self) -> None:
         for dtype, m in self.go("./palettize", "AgainstCoreMLTools", "1s").items():
@@ -95,10 +96,26 @@ class Bench:
         ours, floor = f"{m['convert-s']:.1f} s", f"the floor, {m['floor-s']:.1f} s"
         row("convert, time", ours, floor, m["x-floor"], "≤ 1.5")
         row("convert, peak resident", f"{m['peak-MB']:.0f} MB", "", None, "≤ 512 MB")
-        row("convert, two jobs", "", "one job", m["x-two-jobs"], "≥ 1.7 while CPU-bound")
         row("convert --prefill 512", "", "without", m["x-with-prefill"], "≤ 1.1")
 
+    def cores(self) -> None:
+        """Pin the process: with --jobs 1 alone, hashing and the kernel still use other cores."""
+        allowed, out = sorted(os.sched_getaffinity(0)), self.work / "pinned"
+
+        def seconds(cores: int) -> float:
+            os.sync()
+            os.sched_setaffinity(0, allowed[:cores])
+            _, wall, _ = self.anesplit("convert", self.checkpoint, "-o", out)
+            os.sched_setaffinity(0, allowed)
+            shutil.rmtree(out)
+            return wall
+
+        runs = [(seconds(1), seconds(2)) for _ in range(3)]
+        one, two = map(statistics.median, zip(*runs, strict=True))
+        row("convert, two cores", f"{two:.1f} s", f"one core, {one:.1f} s", one / two, "≥ 1.7")
+
     def run(self) -> None:
+        self.make_bundle("--prefill", 512)
         steps = self.go("./runtime/cpu", "Decode/(start|full-context)", "20x")
         for when, m in steps.items():
             ours, peer = f"{m['step-ms']:.1f} ms", f"the bare kernel, {m['kernel-ms']:.1f} ms"
@@ -117,6 +134,7 @@ class Bench:
         return float(result["decode_tokens_per_second"])
 
     def llama(self) -> None:
+        self.make_bundle()
         model = bench_peers.q4_0(self.checkpoint, self.work)
         pairs = [
             (self.decode_rate(), bench_peers.llama_cpp_tokens_per_second(model, DECODE_TOKENS))
@@ -127,6 +145,7 @@ class Bench:
         row("Decode speed", f"{ours:.1f} tokens/s", peer, ours / theirs, "≥ 0.6")
 
     def verify(self) -> None:
+        self.make_bundle()
         result, seconds, memory = self.anesplit("verify", self.bundle, "--source", self.checkpoint)
         tokens = result["text"]["tokens"]
         own = tokens / self.decode_rate()
@@ -138,8 +157,7 @@ class Bench:
 
 
 def main() -> None:
-    with_bundle = ["run", "llama", "verify"]
-    parts = ["palettize", "kernel", "convert", *with_bundle]
+    parts = ["palettize", "kernel", "convert", "cores", "run", "llama", "verify"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("work", type=Path)
@@ -148,8 +166,6 @@ def main() -> None:
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     bench, parts = Bench(args.checkpoint, args.work), args.parts or parts
-    if set(parts) & set(with_bundle):
-        bench.need_bundle()
     print("| What | anesplit | Peer | Ratio | Target |\n|---|---|---|---|---|")
     for part in parts:
         measure: Callable[[], None] = getattr(bench, part)

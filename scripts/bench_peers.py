@@ -26,7 +26,7 @@ def text_tensors(checkpoint: Path) -> dict[str, Any]:
         header = json.loads(file.read(size))
     return {
         name.removeprefix(PREFIX): np.memmap(
-            path, np.uint16, "r", 8 + size + entry["data_offsets"][0], tuple(entry["shape"])
+            path, np.uint16, "c", 8 + size + entry["data_offsets"][0], tuple(entry["shape"])
         )
         for name, entry in header.items()
         if name.startswith(PREFIX)

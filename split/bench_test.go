@@ -19,7 +19,7 @@ import (
 
 // BenchmarkConvertAgainstFloor sets a conversion beside the floor: reading the
 // checkpoint from a warm cache, then writing and syncing as many bytes as the bundle
-// has. The targets are 1.5 x-floor, 512 peak-MB, 1.7 x-two-jobs and 1.1 x-with-prefill.
+// has. The targets are 1.5 x-floor, 512 peak-MB and 1.1 x-with-prefill.
 // Bundles go to TMPDIR, which should be on a real disk. Figures are medians: use -benchtime 3x.
 func BenchmarkConvertAgainstFloor(b *testing.B) {
 	source := testenv.Need(b, "ANESPLIT_BENCH_SOURCE", "the folder of a full-size checkpoint")
@@ -53,8 +53,6 @@ func BenchmarkConvertAgainstFloor(b *testing.B) {
 		})
 		measure("default", convert(childRun{}))
 		measure("prefill", convert(childRun{Prefill: 512}))
-		measure("one job", convert(childRun{Jobs: 1}))
-		measure("two jobs", convert(childRun{Jobs: 2}))
 	}
 	median := func(name string) float64 { return slices.Sorted(slices.Values(seconds[name]))[b.N/2] }
 	b.Log("seconds:", seconds)
@@ -63,7 +61,6 @@ func BenchmarkConvertAgainstFloor(b *testing.B) {
 	b.ReportMetric(median("floor"), "floor-s")
 	b.ReportMetric(median("default")/median("floor"), "x-floor")
 	b.ReportMetric(median("prefill")/median("default"), "x-with-prefill")
-	b.ReportMetric(median("one job")/median("two jobs"), "x-two-jobs")
 	b.ReportMetric(float64(peak)/1e6, "peak-MB")
 }
 

@@ -17,10 +17,10 @@ const childVariable = "SPLIT_TEST_CHILD"
 
 // A childRun is a forced conversion in a process of its own, to be killed, limited or measured.
 type childRun struct {
-	Source, Dest           string
-	Context, Prefill, Jobs int
-	KillAt                 float64 // the share of the bundle after which it gets SIGKILL
-	MaxFileBytes           uint64  // writes beyond this fail, as on a full disk
+	Source, Dest     string
+	Context, Prefill int
+	KillAt           float64 // the share of the bundle after which it gets SIGKILL
+	MaxFileBytes     uint64  // writes beyond this fail, as on a full disk
 }
 
 func TestMain(m *testing.M) {
@@ -39,7 +39,7 @@ func serveChildRun(request string) error {
 	if err := json.Unmarshal([]byte(request), &c); err != nil {
 		return err
 	}
-	opts := Options{Context: c.Context, Prefill: c.Prefill, Jobs: c.Jobs, Force: true}
+	opts := Options{Context: c.Context, Prefill: c.Prefill, Force: true}
 	if c.KillAt != 0 {
 		opts.Progress = at(c.KillAt, func() {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
