@@ -6,8 +6,8 @@ set -euo pipefail
 build_anesplit
 
 "$anesplit" convert "$REAL_MODEL" -o "$work/out" --verify --quiet
-"$anesplit" run "$work/out" -p "What is the capital of France?" -n 20 --quiet | tee "$work/answer"
-grep -q Paris "$work/answer"
+"$anesplit" run "$work/out" -p "What is the capital of Japan? Answer in one sentence." -n 20 --quiet | tee "$work/answer"
+grep -qx "The capital of Japan is Tokyo." "$work/answer"
 
 "$anesplit" convert "$REAL_MODEL" -o "$work/out" --bits 16 --force --quiet
 "$anesplit" verify "$work/out" --source "$REAL_MODEL" --max-kl 0.002 --quiet
