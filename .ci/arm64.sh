@@ -7,7 +7,8 @@ set -euo pipefail
 . .ci/common.sh
 build_anesplit
 
-[ $# -gt 0 ] || set -- ./internal/kernel ./palettize ./internal/transform
+# The optimum takes minutes to find here, and the same bytes have the same error.
+[ $# -gt 0 ] || set -- -skip TestErrorIsNearTheOptimum ./internal/kernel ./palettize ./internal/transform
 ANESPLIT_EMULATED=1 GOARCH=arm64 go test -timeout 1h -exec qemu-aarch64 "$@"
 
 GOARCH=arm64 go build -o "$work/arm64" ./cmd/anesplit

@@ -3,6 +3,9 @@
 
 export REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 export CGO_ENABLED=0 PYTHONDONTWRITEBYTECODE=1
+# As in the action and the release, so that each platform is compiled only once.
+GOFLAGS="$(go env GOFLAGS) -trimpath"
+export GOFLAGS
 
 step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
 

@@ -27,5 +27,5 @@ if missing shellcheck || missing qemu-aarch64 || missing curl; then
 	as_root=()
 	[ "$(id -u)" = 0 ] || as_root=(sudo)
 	"${as_root[@]}" apt-get update -qq
-	"${as_root[@]}" apt-get install -y -qq --no-install-recommends curl qemu-user shellcheck
+	"${as_root[@]}" apt-get install -y -qq --no-install-recommends curl qemu-user shellcheck >/dev/null
 fi
