@@ -9,7 +9,7 @@ build_anesplit
 
 # The optimum takes minutes to find here, and the same bytes have the same error.
 [ $# -gt 0 ] || set -- -skip TestErrorIsNearTheOptimum ./internal/kernel ./palettize ./internal/transform
-ANESPLIT_EMULATED=1 GOARCH=arm64 go test -timeout 1h -exec qemu-aarch64 "$@"
+ANESPLIT_EMULATOR=$(command -v qemu-aarch64) GOARCH=arm64 go test -timeout 1h -exec qemu-aarch64 "$@"
 
 GOARCH=arm64 go build -o "$work/arm64" ./cmd/anesplit
 same() {

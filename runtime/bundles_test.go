@@ -12,6 +12,7 @@ import (
 
 	"github.com/anesplit/anesplit/internal/bundle"
 	"github.com/anesplit/anesplit/internal/must"
+	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/mil"
 	"github.com/anesplit/anesplit/mil/mlpackage"
 	"github.com/anesplit/anesplit/runtime"
@@ -167,6 +168,7 @@ func TestOverflowIsAnErrorAndNotNoise(t *testing.T) {
 }
 
 func TestTableThatShrinksInUseIsAnError(t *testing.T) {
+	testenv.FaultAddresses(t)
 	dir := editable(t, dense(t, "tiny-llama"))
 	m := open(t, dir, runtime.Options{})
 	must.Do(t, os.Truncate(filepath.Join(dir, "cos_full.npy"), 0))

@@ -3,14 +3,13 @@ package split
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"syscall"
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/must"
+	"github.com/anesplit/anesplit/internal/testenv"
 )
 
 const childVariable = "SPLIT_TEST_CHILD"
@@ -59,12 +58,9 @@ func (c childRun) run(tb testing.TB) (state *os.ProcessState, output string) {
 	tb.Helper()
 	request, err := json.Marshal(c)
 	must.Do(tb, err)
-	cmd := exec.CommandContext(tb.Context(), os.Args[0])
+	cmd := testenv.Self(tb)
 	cmd.Env = append(os.Environ(), childVariable+"="+string(request))
 	printed, err := cmd.CombinedOutput()
-	if errors.Is(err, syscall.ENOEXEC) {
-		tb.Skip("the test binary cannot start itself under an emulator")
-	}
 	if cmd.ProcessState == nil {
 		tb.Fatal(err)
 	}

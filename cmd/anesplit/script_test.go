@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +15,32 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"anesplit": main})
+	testscript.Main(suite{m}, map[string]func(){"anesplit": main})
+}
+
+// A suite runs once testscript has put this binary on the PATH as anesplit.
+type suite struct{ *testing.M }
+
+func (s suite) Run() int {
+	if emulator := testenv.Emulator(); emulator != "" {
+		if err := startThrough(emulator); err != nil {
+			fmt.Println(err)
+			return 1
+		}
+	}
+	return s.M.Run()
+}
+
+// startThrough replaces anesplit with a script that hands it to the emulator.
+func startThrough(emulator string) error {
+	command, err := exec.LookPath("anesplit")
+	if err == nil {
+		err = os.Rename(command, command+".foreign")
+	}
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(command, fmt.Appendf(nil, "#!/bin/sh\nexec %q -0 anesplit \"$0.foreign\" \"$@\"\n", emulator), 0o700)
 }
 
 // TestScripts runs testdata/script/*.txtar, with the test models in $MODELS.

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/anesplit/anesplit/internal/testenv"
 )
 
 func TestReleaseKeepsDataAndGuardCatchesAShrunkenFile(t *testing.T) {
@@ -23,9 +25,7 @@ func TestReleaseKeepsDataAndGuardCatchesAShrunkenFile(t *testing.T) {
 	if !bytes.Equal(file.Bytes(), content) || content[0] != 7 {
 		t.Fatal("Release changed data")
 	}
-	if os.Getenv("ANESPLIT_EMULATED") != "" {
-		t.Skip("skipped: qemu-user does not report a fault's address")
-	}
+	testenv.FaultAddresses(t)
 	if err := os.Truncate(path, 0); err != nil {
 		t.Fatal(err)
 	}

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"syscall"
 	"testing"
 
 	"github.com/anesplit/anesplit/internal/must"
+	"github.com/anesplit/anesplit/internal/testenv"
 )
 
 const victimVariable = "PUBLISH_TEST_VICTIM"
@@ -56,12 +56,9 @@ func victim(mode, dest string, steps int) error {
 
 func runVictim(t *testing.T, mode, dest string, steps int) (killed bool) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), os.Args[0], mode, dest, strconv.Itoa(steps))
+	cmd := testenv.Self(t, mode, dest, strconv.Itoa(steps))
 	cmd.Env = append(os.Environ(), victimVariable+"=1")
 	output, err := cmd.CombinedOutput()
-	if errors.Is(err, syscall.ENOEXEC) {
-		t.Skip("the test binary cannot start itself under an emulator")
-	}
 	if err != nil && (cmd.ProcessState == nil || cmd.ProcessState.Exited()) {
 		t.Fatalf("%v: %s", err, output)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/mmap"
 	"github.com/anesplit/anesplit/internal/must"
+	"github.com/anesplit/anesplit/internal/testenv"
 	"github.com/anesplit/anesplit/mil"
 	pb "github.com/anesplit/anesplit/proto/coreml"
 )
@@ -160,6 +161,7 @@ func TestDamageIsRefused(t *testing.T) {
 }
 
 func TestCheckSurvivesShrunkenWeights(t *testing.T) {
+	testenv.FaultAddresses(t)
 	dir := save(t, sample(1))
 	pkg := open(t, dir)
 	must.Do(t, resize(WeightPath, 0)(dir))
