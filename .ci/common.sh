@@ -2,7 +2,7 @@
 # Sourced by the scripts here, from the top of the repository.
 
 export REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
-export CGO_ENABLED=0 PYTHONDONTWRITEBYTECODE=1
+export CGO_ENABLED=0
 # As in the action and the release, so that each platform is compiled only once.
 GOFLAGS="$(go env GOFLAGS) -trimpath"
 export GOFLAGS

@@ -5,10 +5,11 @@ tools=${ANESPLIT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/anesplit-tools}
 mkdir -p "$tools"
 export PATH=$tools/venv/bin:$tools/conda/bin:$tools/bin:$PATH
 export ANESPLIT_PYTHON=$tools/venv/bin/python
+export PYTHONPYCACHEPREFIX=$tools/pycache # only the modules that are imported get compiled
 
 if ! cmp -s scripts/requirements.txt "$tools/venv/requirements.txt"; then
 	[ -x "$ANESPLIT_PYTHON" ] || python3 -m venv "$tools/venv"
-	"$ANESPLIT_PYTHON" -m pip install --quiet --disable-pip-version-check -r scripts/requirements.txt
+	"$ANESPLIT_PYTHON" -m pip install --quiet --no-compile --disable-pip-version-check -r scripts/requirements.txt
 	cp scripts/requirements.txt "$tools/venv/requirements.txt"
 fi
 
