@@ -53,11 +53,30 @@ type drawnChunk struct {
 	ops     int               // constants aside
 }
 
-func newBlueprint(source *checkpoint.Checkpoint, opts Options) (*blueprint, error) {
-	recipe, err := opts.recipe()
+// How much of a checkpoint openBlueprint may read.
+const headersOnly, withWeights = true, false
+
+// openBlueprint opens a checkpoint and draws its bundle. The caller must close the result.
+func openBlueprint(source string, opts Options, onlyHeaders bool) (*blueprint, error) {
+	recipe, err := opts.recipe() // before the checkpoint, which is slower to open
 	if err != nil {
 		return nil, err
 	}
+	ck, err := checkpoint.Open(source, checkpoint.Options{LoRA: opts.LoRA, HeadersOnly: onlyHeaders})
+	if err != nil {
+		return nil, err
+	}
+	bp, err := newBlueprint(ck, recipe, opts)
+	if err != nil {
+		_ = ck.Close()
+		return nil, err
+	}
+	return bp, nil
+}
+
+func (bp *blueprint) close() { _ = bp.source.Close() }
+
+func newBlueprint(source *checkpoint.Checkpoint, recipe bundle.Options, opts Options) (_ *blueprint, err error) {
 	spec := source.Spec
 	bp := &blueprint{source: source, spec: spec, manifest: bundle.Manifest{
 		FormatVersion: bundle.FormatVersion, ToolVersion: version.String(), Options: recipe,

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/anesplit/anesplit/internal/checkpoint"
 	"github.com/anesplit/anesplit/internal/publish"
 )
 
@@ -30,18 +29,11 @@ type Result struct {
 //
 // An error caused by the arguments or the checkpoint matches [io/fs.ErrInvalid].
 func Convert(ctx context.Context, source, dest string, opts Options) (result *Result, err error) {
-	if _, err := opts.recipe(); err != nil {
-		return nil, err
-	}
-	ck, err := checkpoint.Open(source, checkpoint.Options{LoRA: opts.LoRA})
+	bp, err := openBlueprint(source, opts, withWeights)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = ck.Close() }()
-	bp, err := newBlueprint(ck, opts)
-	if err != nil {
-		return nil, err
-	}
+	defer bp.close()
 	stage, err := bp.begin(source, dest, opts)
 	if err != nil {
 		return nil, err
@@ -64,15 +56,11 @@ func Convert(ctx context.Context, source, dest string, opts Options) (result *Re
 // and the state of dest can show it: call it before downloading the weights. It
 // writes no bundle, and leaves it to Convert to judge one that is there.
 func Check(source, dest string, opts Options) error {
-	ck, err := checkpoint.Open(source, checkpoint.Options{LoRA: opts.LoRA, HeadersOnly: true})
+	bp, err := openBlueprint(source, opts, headersOnly)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = ck.Close() }()
-	bp, err := newBlueprint(ck, opts)
-	if err != nil {
-		return err
-	}
+	defer bp.close()
 	stage, err := bp.begin(source, dest, opts)
 	if err != nil {
 		return err

@@ -64,18 +64,11 @@ type Finding struct {
 // the weights, and Plan shows the layout at Bits. The two JSON files can also
 // grow by a few digits, for a measured scale or a count of calibration tokens.
 func Plan(source string, opts Options) (*Layout, error) {
-	if _, err := opts.recipe(); err != nil {
-		return nil, err
-	}
-	ck, err := checkpoint.Open(source, checkpoint.Options{LoRA: opts.LoRA, HeadersOnly: true})
+	bp, err := openBlueprint(source, opts, headersOnly)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = ck.Close() }()
-	bp, err := newBlueprint(ck, opts)
-	if err != nil {
-		return nil, err
-	}
+	defer bp.close()
 	layout, err := bp.layout()
 	if err == nil && opts.Budget != 0 {
 		layout.Warnings = append(layout.Warnings, fmt.Sprintf("these are the sizes at %d bits; convert will measure the weights and choose bits to fill the budget of %s",
