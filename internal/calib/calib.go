@@ -11,7 +11,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,6 +18,7 @@ import (
 	"github.com/anesplit/anesplit/internal/arch"
 	"github.com/anesplit/anesplit/internal/badinput"
 	"github.com/anesplit/anesplit/internal/kernel"
+	"github.com/anesplit/anesplit/internal/meter"
 	"github.com/anesplit/anesplit/internal/ref"
 	"github.com/anesplit/anesplit/palettize"
 	"github.com/anesplit/anesplit/progress"
@@ -74,7 +74,7 @@ func (j *Job) Calibrate(ctx context.Context, stage string, formats map[string]Fo
 type pass struct {
 	*Job
 	missing map[string]Format
-	event   progress.Event // counts the bytes of indices
+	meter   *meter.Meter // counts the bytes of indices
 
 	inputOf   map[string]string // the first matrix with the same input, where there are several
 	lastName  string
@@ -82,17 +82,19 @@ type pass struct {
 }
 
 func (j *Job) newPass(stage string, formats map[string]Format) *pass {
-	p := &pass{Job: j, missing: map[string]Format{}, event: progress.Event{Stage: stage, Bytes: true}, inputOf: map[string]string{}}
+	p := &pass{Job: j, missing: map[string]Format{}, inputOf: map[string]string{}}
+	event := progress.Event{Stage: stage, Bytes: true}
 	for name, format := range formats {
 		rows, cols := j.Weights.shape(name)
 		size := int64(palettize.PackedSize(rows*cols, format.Bits))
-		p.event.Total += size
+		event.Total += size
 		if _, err := j.Store.Palette(name, format); err != nil {
 			p.missing[name] = format
 		} else {
-			p.event.Done += size
+			event.Done += size
 		}
 	}
+	p.meter = meter.Start(j.Progress, event)
 	for _, l := range j.Spec.Layers {
 		p.inputOf[l.K], p.inputOf[l.V], p.inputOf[l.Up] = l.Q, l.Q, l.Gate
 	}
@@ -100,7 +102,6 @@ func (j *Job) newPass(stage string, formats map[string]Format) *pass {
 }
 
 func (p *pass) run(ctx context.Context, model *ref.Model) error {
-	p.Progress.Report(p.event)
 	if len(p.missing) == 0 {
 		return nil
 	}
@@ -177,7 +178,6 @@ func (p *pass) fit(ctx context.Context, name string, format Format, input *facto
 	for step*cols%8 != 0 { // slabs start on a byte
 		step *= 2
 	}
-	var reporting sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(kernel.Threads(p.Threads))
 	for first := 0; first < rows; first += step {
@@ -189,10 +189,7 @@ func (p *pass) fit(ctx context.Context, name string, format Format, input *facto
 			if err := p.fitSlab(name, format, input, fitted, first, count); err != nil {
 				return err
 			}
-			reporting.Lock()
-			defer reporting.Unlock()
-			p.event.Done += int64(palettize.PackedSize(count*cols, format.Bits))
-			p.Progress.Report(p.event)
+			p.meter.Add(int64(palettize.PackedSize(count*cols, format.Bits)))
 			return nil
 		})
 	}
